@@ -1,0 +1,48 @@
+"""Continual learning with frozen per-task experts and a selector that routes among them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tceem_avalanche.checks import check_selector
+    from tceem_avalanche.data.samples import Samples
+    from tceem_avalanche.ensemble.model import ExpertEnsemble
+    from tceem_avalanche.ensemble.prediction import Prediction
+    from tceem_avalanche.errors import TceemError
+    from tceem_avalanche.features.base import Features
+    from tceem_avalanche.selectors.base import InDomainModel, Selector
+    from tceem_avalanche.strategy import TaskConditionedEnsemble
+    from tceem_avalanche.streams import make_stream
+
+__all__ = [
+    "ExpertEnsemble",
+    "Features",
+    "InDomainModel",
+    "Prediction",
+    "Samples",
+    "Selector",
+    "TaskConditionedEnsemble",
+    "TceemError",
+    "check_selector",
+    "make_stream",
+]
+
+# Imported on first use: torch and Avalanche take seconds, and `tceem --help` needs neither.
+_MODULES = {
+    "ExpertEnsemble": "ensemble.model",
+    "Features": "features.base",
+    "InDomainModel": "selectors.base",
+    "Prediction": "ensemble.prediction",
+    "Samples": "data.samples",
+    "Selector": "selectors.base",
+    "TaskConditionedEnsemble": "strategy",
+    "TceemError": "errors",
+    "check_selector": "checks",
+    "make_stream": "streams",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

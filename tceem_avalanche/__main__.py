@@ -1,0 +1,4 @@
+from tceem_avalanche.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""Each baseline as a function of its options and of Avalanche's usual keyword arguments.
+
+The strengths of the regularisers come from the validation runs of benchmarks/tuning.toml.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from avalanche import training
+from avalanche.models import MlpVAE
+from avalanche.training.plugins import GenerativeReplayPlugin
+from torch import nn
+
+from tceem_avalanche.baselines import repairs
+from tceem_avalanche.baselines.slda import BatchedStreamingLDA
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.features.moments import require_square_fits
+from tceem_avalanche.options import Count, Fraction, NonNegative, Positive
+from tceem_avalanche.state import nbytes
+from tceem_avalanche.streams.loading import BatchedLoading
+from tceem_avalanche.streams.stream import Stream
+
+MEMORY = 4400
+_SAMPLES = ("stored samples",)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    #: Gets model, optimizer, criterion, train_mb_size, train_epochs, eval_mb_size, device and
+    #: evaluator, its own options, and the `Stream` if it has a parameter called stream.
+    build: Callable[..., Any]
+    needs: tuple[str, ...] = ()
+    #: Training settings of its own, in place of the common ones.
+    training: dict[str, Any] = field(default_factory=dict)
+
+
+def _example(stream: Stream) -> torch.Tensor:
+    return next(iter(stream.train.values()))[0][0]
+
+
+def _share(memory: int, stream: Stream) -> int:
+    return max(1, memory // len(stream.train))
+
+
+def naive(**common: Any) -> Any:
+    """Fine-tunes one model on each experience in turn: the paper's Fine-Tuned."""
+    return training.Naive(**common)
+
+
+def joint(**common: Any) -> Any:
+    """Trains one model on all experiences at once: the paper's Full-Retrain."""
+    return training.JointTraining(**common)
+
+
+def cumulative(**common: Any) -> Any:
+    """Goes on training on all data so far."""
+    return training.Cumulative(**common)
+
+
+def ewc(strength: NonNegative = 100.0, **common: Any) -> Any:
+    """Elastic weight consolidation."""
+    return training.EWC(ewc_lambda=strength, **common)
+
+
+def online_ewc(strength: NonNegative = 700.0, decay: Fraction = 1.0, **common: Any) -> Any:
+    """EWC with one running importance."""
+    return training.EWC(ewc_lambda=strength, mode="online", decay_factor=decay, **common)
+
+
+def si(strength: NonNegative = 3000.0, damping: Positive = 0.1, **common: Any) -> Any:
+    """Synaptic intelligence."""
+    return training.Naive(plugins=[repairs.SynapticIntelligence(strength, damping)], **common)
+
+
+def mas(strength: NonNegative = 1.0, **common: Any) -> Any:
+    """Memory-aware synapses."""
+    return training.MAS(lambda_reg=strength, **common)
+
+
+def lwf(alpha: NonNegative = 1.0, temperature: Positive = 2.0, **common: Any) -> Any:
+    """Learning without forgetting."""
+    return training.Naive(plugins=[repairs.LwF(alpha, temperature)], **common)
+
+
+def gem(stream: Stream, memory: Count = MEMORY, margin: NonNegative = 0.5, **common: Any) -> Any:
+    """Gradient episodic memory."""
+    return training.GEM(patterns_per_exp=_share(memory, stream), memory_strength=margin, **common)
+
+
+def agem(stream: Stream, memory: Count = MEMORY, sample: Count = 256, **common: Any) -> Any:
+    """Averaged GEM."""
+    return training.AGEM(patterns_per_exp=_share(memory, stream), sample_size=sample, **common)
+
+
+def replay(
+    stream: Stream, memory: Count = MEMORY, bytes: Count | None = None, **common: Any
+) -> Any:
+    """Experience replay. With `bytes`, the memory is what that leaves beside the model."""
+    if bytes is not None:
+        memory = (bytes - nbytes(common["model"])) // (_example(stream).nbytes + 20)
+        if memory < 1:
+            raise TceemError(f"{bytes} bytes leave replay no room beside its model. Allow more.")
+    return training.Replay(mem_size=memory, **common)
+
+
+def gdumb(memory: Count = MEMORY, **common: Any) -> Any:
+    """Trains from scratch on a class-balanced buffer."""
+    return training.GDumb(mem_size=memory, **common)
+
+
+def der(
+    memory: Count = MEMORY, alpha: NonNegative = 0.1, beta: NonNegative = 0.5, **common: Any
+) -> Any:
+    """Dark experience replay (DER++)."""
+    return training.DER(mem_size=memory, alpha=alpha, beta=beta, **common)
+
+
+def bic(stream: Stream, memory: Count = MEMORY, **common: Any) -> Any:
+    """Bias correction; in domain-IL it amounts to Replay."""
+    # A tenth of the memory is held out, but never more than a tenth of the first experience.
+    first = len(next(iter(stream.train.values())))
+    plugin = repairs.BiC(mem_size=memory, val_percentage=0.1 * min(1, first / memory))
+    return training.Naive(plugins=[plugin], **common)
+
+
+def generative_replay(stream: Stream, latent: Count = 16, **common: Any) -> Any:
+    """Replay from a variational autoencoder, for inputs in [0, 1]."""
+    generator = MlpVAE(tuple(_example(stream).shape), latent, device=common["device"])
+    generator.decoder.invTrans = nn.Identity()  # Avalanche's assumes normalised MNIST
+    vae = training.VAETraining(
+        model=generator,
+        optimizer=torch.optim.Adam(generator.to(common["device"]).parameters(), 1e-3, fused=True),
+        plugins=[GenerativeReplayPlugin(increasing_replay_size=True), BatchedLoading()],
+        evaluator=None,
+        **{name: common[name] for name in ("train_mb_size", "train_epochs", "device")},
+    )
+    return training.GenerativeReplay(generator_strategy=vae, increasing_replay_size=True, **common)
+
+
+def slda(stream: Stream, shrinkage: Fraction = 1e-4, **common: Any) -> Any:
+    """Streaming linear discriminant analysis of the inputs or features; it has no network."""
+    example = _example(stream).flatten()
+    require_square_fits(example[None])
+    return BatchedStreamingLDA(
+        slda_model=nn.Flatten(),
+        input_size=len(example),
+        num_classes=len(stream.classes),
+        shrinkage_param=shrinkage,
+        **{name: value for name, value in common.items() if name not in ("model", "optimizer")},
+    )
+
+
+BASELINES = {
+    "naive": Baseline(naive),
+    "joint": Baseline(joint, (*_SAMPLES, "look-ahead")),
+    "cumulative": Baseline(cumulative, _SAMPLES),
+    "ewc": Baseline(ewc),
+    "online-ewc": Baseline(online_ewc),
+    "si": Baseline(si),
+    "mas": Baseline(mas),
+    "lwf": Baseline(lwf),
+    "gem": Baseline(gem, _SAMPLES, {"optimizer": "sgd", "lr": 0.01}),
+    "agem": Baseline(agem, _SAMPLES),
+    "replay": Baseline(replay, _SAMPLES),
+    "gdumb": Baseline(gdumb, _SAMPLES, {"epochs": 30}),
+    "der": Baseline(der, _SAMPLES),
+    "bic": Baseline(bic, _SAMPLES),
+    "generative-replay": Baseline(generative_replay),
+    # The batch size does not change SLDA's result, and Avalanche inverts a matrix for each batch.
+    "slda": Baseline(slda, ("pooled statistics",), {"epochs": 1, "batch": 8192}),
+}

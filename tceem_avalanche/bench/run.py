@@ -1,0 +1,201 @@
+"""One method on one stream with one seed. This is what a worker executes."""
+
+import os
+import platform
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from avalanche.logging import CSVLogger, TensorboardLogger
+from avalanche.training import JointTraining
+from avalanche.training.plugins import EvaluationPlugin
+from threadpoolctl import threadpool_limits
+
+from tceem_avalanche.bench.measures import summarise
+from tceem_avalanche.bench.methods import Built, Method
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
+from tceem_avalanche.evaluation.quiet import SilentLogger
+from tceem_avalanche.progress import track
+from tceem_avalanche.seeding import seeded
+from tceem_avalanche.state import declared_needs, nbytes
+from tceem_avalanche.streams.catalogue import StreamSpec
+from tceem_avalanche.streams.stream import Stream
+
+
+@dataclass(frozen=True)
+class Run:
+    stream: StreamSpec
+    fingerprint: str
+    method: Method
+    seed: int
+    split: str
+    device: str
+    fdr: float
+    threads: int | None
+    loggers: list[str]
+    #: None on a cluster, where the logs come back with the result.
+    log_folder: Path | None
+    #: Tells one call of the experiment from another, whose work must not be reused.
+    token: str
+
+
+class _Workspace:
+    """What a process keeps from one run to the next: the latest stream, and shared work."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.cache = Cache(3 * 2**30)
+        self._key: tuple[str, str] | None = None
+        self._streams: dict[str, Stream] = {}
+        self.load_seconds = 0.0
+
+    def load(self, spec: StreamSpec, token: str) -> str:
+        """Load the stream, and return its fingerprint."""
+        self.clear()
+        start = time.perf_counter()
+        self._streams["test"] = spec.load()
+        self.load_seconds = time.perf_counter() - start
+        self._key = token, self._streams["test"].fingerprint
+        return self._key[1]
+
+    def stream(self, run: Run) -> Stream:
+        is_loaded = self._key == (run.token, run.fingerprint)
+        if not is_loaded and self.load(run.stream, run.token) != run.fingerprint:
+            raise TceemError(
+                f"The data of {run.stream.label} on {platform.node()} differs from what the "
+                "experiment began with. Give every machine the same files, and run it again."
+            )
+        if run.split not in self._streams:
+            self._streams[run.split] = self._streams["test"].for_validation()
+        return self._streams[run.split]
+
+    @property
+    def latest(self) -> Stream:
+        return self._streams["test"]
+
+
+WORKSPACE = _Workspace()
+# Random generators and thread counts belong to the process, so its runs must not overlap.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def execute(run: Run) -> dict[str, Any]:
+    """The run's measurements, or its error. Only an interrupt is raised."""
+    with _ONE_AT_A_TIME, _threads(run.threads), tempfile.TemporaryDirectory() as scratch:
+        result: dict[str, Any] = {"hardware": _hardware(run.device)}
+        try:
+            with (
+                seeded(run.seed),
+                _loggers(run.loggers, run.log_folder or Path(scratch)) as loggers,
+            ):
+                result |= _measure(run, loggers)
+        except Exception as error:
+            kind = "" if isinstance(error, TceemError) else f"{type(error).__name__}: "
+            result |= {"error": f"{kind}{error}", "traceback": traceback.format_exc()}
+        logs = [file for file in Path(scratch).rglob("*") if file.is_file()]
+        return result | {"logs": {str(f.relative_to(scratch)): f.read_bytes() for f in logs}}
+
+
+def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
+    stream, cache = WORKSPACE.stream(run), WORKSPACE.cache
+    cache.start_run()
+    start = time.perf_counter()
+    recorder = routing_metrics()
+    watched = standard_metrics() if run.loggers else []
+    evaluator = EvaluationPlugin(recorder, watched, loggers=loggers, collect_all=False)
+    built = run.method.build(stream, run.seed, cache, device=run.device, evaluator=evaluator)
+    matrix = []
+    for _ in _learn(built, f"{run.method.name}, seed {run.seed}"):
+        if len(recorder.outcomes) != len(stream.test):
+            raise TceemError("The strategy must use the evaluator that it is given.")
+        matrix.append([float(outcome.arrays["correct"].mean()) for outcome in recorder.outcomes])
+    seconds = time.perf_counter() - start + cache.saved_seconds + WORKSPACE.load_seconds
+    baseline, strategy = run.method.baseline, built.strategy
+    needs = {
+        *(baseline.needs if baseline else ()),
+        *declared_needs([strategy.model, built.outside]),
+    }
+    return {
+        **summarise(stream, matrix, recorder.outcomes, run.fdr),
+        "seconds": seconds,
+        "retained_bytes": retained_bytes(strategy) + nbytes(built.outside),
+        "needs": sorted(needs),
+        "training": {
+            **built.training.model_dump(exclude={"expert"}),
+            "epochs": [built.training.epochs_for(len(s)) for s in stream.train.values()],
+        },
+    }
+
+
+def _learn(built: Built, description: str) -> Iterator[None]:
+    """Train on each experience in turn, and pause after evaluating all test sets."""
+    benchmark, strategy = built.stream.benchmark(), built.strategy
+    sources = list(built.stream.train.values())
+    workers = max(getattr(source.inputs, "workers", 0) for source in sources)
+    steps = [(e, len(e.dataset)) for e in benchmark.train_stream]
+    if isinstance(strategy, JointTraining):
+        steps = [(benchmark.train_stream, sum(map(len, sources)) // len(sources))]
+    for experiences, size in track(steps, description):
+        strategy.train_epochs = built.training.epochs_for(size)
+        strategy.train(experiences, num_workers=workers)
+        strategy.eval(benchmark.test_stream, num_workers=workers)
+        yield
+
+
+@contextmanager
+def _loggers(names: list[str], folder: Path) -> Iterator[list[Any]]:
+    kinds = {"csv": CSVLogger, "tensorboard": TensorboardLogger}
+    loggers = [kinds[name](str(folder / name)) for name in names]
+    try:
+        yield loggers or [SilentLogger()]
+    finally:
+        for logger in loggers:
+            getattr(logger, "writer", logger).close()
+
+
+@contextmanager
+def _threads(count: int | None) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with threadpool_limits(count):
+        torch.set_num_threads(count or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def _hardware(device: str) -> dict[str, Any]:
+    has_gpu = device.startswith("cuda") and torch.cuda.is_available()
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.processor()),
+        "cores": os.cpu_count(),
+        "threads": torch.get_num_threads(),
+        "device": torch.cuda.get_device_name(device) if has_gpu else device,
+        "versions": versions(),
+    }
+
+
+def versions() -> dict[str, str]:
+    names = (
+        "tceem-avalanche",
+        "avalanche-lib",
+        "torch",
+        "torchvision",
+        "timm",
+        "scikit-learn",
+        "numpy",
+    )
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}

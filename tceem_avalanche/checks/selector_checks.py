@@ -1,0 +1,104 @@
+"""The checks. Each one's docstring says what to fix when it fails."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from tceem_avalanche.checks.toy import Toy
+from tceem_avalanche.errors import PluginError
+from tceem_avalanche.selectors.contract import read_selector
+from tceem_avalanche.state import Decoder, Encoder
+
+
+def _require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise PluginError(problem)
+
+
+@torch.no_grad()
+def _output(toy: Toy, inputs: Tensor | None = None) -> Tensor:
+    """The scores, then any class scores."""
+    scores, class_scores = read_selector(toy.selector, toy.samples(inputs), toy.widths)
+    return torch.cat([scores, *(class_scores or ())], 1)
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return torch.allclose(first, second, rtol=1e-3, atol=1e-4 * float(second.abs().median()))
+
+
+def shape(spec: Any) -> None:
+    """Return (n,) from an InDomainModel's score, and (n, tasks) from a Selector's."""
+    toy = Toy(spec).fit()
+    _output(toy)
+    _output(toy, toy.inputs[:1])
+
+
+def finite_scores(spec: Any) -> None:
+    """Guard divisions and logarithms, also for inputs that are zero, far away or seen in fit."""
+    toy = Toy(spec).fit()
+    _output(toy, torch.cat([toy.inputs * 0, toy.inputs * 100, *toy.training]))
+
+
+def separates_easy_tasks(spec: Any) -> None:
+    """Make higher scores mean more like the task: negate a distance."""
+    toy = Toy(spec).fit()
+    if toy.selector.reads_inputs:
+        share = (_output(toy)[:, : len(toy.widths)].argmax(1) == toy.tasks).float().mean()
+        _require(share >= 0.9, f"Only {share:.0%} of well separated inputs went to their task.")
+
+
+def seeding(spec: Any) -> None:
+    """Draw from the global generators of torch, NumPy or random, and only in fit."""
+    first, second = Toy(spec).fit(), Toy(spec).fit()
+    _require(_same(_output(first), _output(second)), "One seed gave two results.")
+
+
+def batch_independence(spec: Any) -> None:
+    """Score each row on its own: take means and scales from fit, never from the batch."""
+    toy = Toy(spec).fit()
+    alone = torch.cat([_output(toy, row[None]) for row in toy.inputs[::7]])
+    _require(_same(alone, _output(toy)[::7]), "A score changed with the rest of its batch.")
+
+
+def one_class_tasks(spec: Any) -> None:
+    """Do not assume two classes: take them from samples.classes."""
+    _output(Toy(spec, sizes=(0, 60)).fit())
+
+
+def tiny_tasks(spec: Any) -> None:
+    """Limit ranks and neighbours to the samples there are, and allow a class of one."""
+    _output(Toy(spec, sizes=(2, 1)).fit())
+
+
+def no_mutation(spec: Any) -> None:
+    """Do not change samples in place (x -= mean): other selectors share them."""
+    toy, fresh = Toy(spec).fit(), Toy(spec)
+    _output(toy)
+    used, unused = ([one.inputs, one.labels, *one.training] for one in (toy, fresh))
+    _require(all(map(torch.equal, used, unused)), "The samples were changed.")
+
+
+def state_round_trip(spec: Any) -> None:
+    """Keep tensors, numbers, strings, lists and dicts on self, or override get_state and set_state."""
+    toy, encoder = Toy(spec).fit(), Encoder()
+    before = _output(toy)
+    root, components = json.loads(json.dumps([encoder.encode(toy.selector), encoder.components]))
+    toy.selector = Decoder(components, load(save(encoder.tensors)), encoder.classes).decode(root)
+    _require(_same(_output(toy), before), "The scores changed after saving and loading.")
+
+
+CHECKS: list[Callable[[Any], None]] = [
+    shape,
+    finite_scores,
+    separates_easy_tasks,
+    seeding,
+    batch_independence,
+    one_class_tasks,
+    tiny_tasks,
+    no_mutation,
+    state_round_trip,
+]

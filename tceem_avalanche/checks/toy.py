@@ -1,0 +1,58 @@
+"""Small, easy tasks on which any selector should work."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.seeding import seeded
+from tceem_avalanche.selectors.base import Selector
+from tceem_avalanche.selectors.per_task import as_selector
+
+TASKS = 3
+_DIMENSIONS = 48
+
+
+class _Expert(nn.Module):
+    """Sure of itself near its own two classes only, with a "not mine" output."""
+
+    def __init__(self, centres: Tensor) -> None:
+        super().__init__()
+        self.centres = centres
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits = 8 - (inputs[:, None] - self.centres).norm(dim=2)
+        return nn.functional.pad(logits, (0, 1))
+
+
+class Toy:
+    """Three tasks of two well separated classes, each with `sizes` samples of the two."""
+
+    def __init__(self, spec: Any, sizes: tuple[int, int] = (80, 80), seed: int = 0) -> None:
+        generator = torch.Generator().manual_seed(0)
+        centres = 1.5 * torch.randn(TASKS, 2, _DIMENSIONS, generator=generator)
+
+        def draw(task: int, labels: Tensor) -> Tensor:
+            noise = torch.randn(len(labels), _DIMENSIONS, generator=generator)
+            return centres[task, labels] + 0.3 * noise
+
+        self.labels = torch.repeat_interleave(torch.tensor(sizes))
+        self.experts = [_Expert(own[self.labels.unique()]) for own in centres]
+        self.training = [draw(task, self.labels) for task in range(TASKS)]
+        self.tasks = torch.arange(TASKS).repeat_interleave(20)
+        self.inputs = torch.cat([draw(task, torch.arange(20) % 2) for task in range(TASKS)])
+        self.widths = [len(self.labels.unique())] * TASKS
+        self.selector: Selector = as_selector(spec)
+        self._seed = seed
+
+    def fit(self) -> "Toy":
+        for task, inputs in enumerate(self.training):
+            with seeded(self._seed, task), torch.no_grad():
+                samples = Samples(inputs, self.labels).using(Pixels(), self.experts[: task + 1])
+                self.selector.add_task(samples)
+        return self
+
+    def samples(self, inputs: Tensor | None = None) -> Samples:
+        return Samples(self.inputs if inputs is None else inputs).using(Pixels(), self.experts)

@@ -1,0 +1,50 @@
+"""The tceem command. Each subcommand imports what it needs when it runs, so that help is quick."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from tceem_avalanche.cli import benchmarking, models, plugins
+from tceem_avalanche.errors import TceemError, TceemWarning
+
+app = typer.Typer(
+    help="Continual learning with frozen experts and a selector that routes among them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(benchmarking.bench)
+app.command()(benchmarking.report)
+app.command("list")(plugins.list_all)
+app.command()(plugins.check_selector)
+for command in (
+    models.learn,
+    models.predict,
+    models.inspect,
+    models.forget,
+    models.merge,
+    models.export,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    """Run the command, with errors and warnings as plain lines. TCEEM_DEBUG=1 shows tracebacks."""
+    warnings.showwarning = _show_warning
+    try:
+        app(prog_name="tceem")
+    except Exception as error:
+        if os.environ.get("TCEEM_DEBUG"):
+            raise
+        if isinstance(error, TceemError | OSError):
+            sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {type(error).__name__}: {error}\nSet TCEEM_DEBUG=1 to see where.")
+
+
+def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+    kind = "Warning" if issubclass(category, TceemWarning) else category.__name__
+    print(f"{kind}: {message}", file=sys.stderr)

@@ -1,0 +1,84 @@
+"""tceem bench and tceem report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tceem_avalanche.cli.printing import print_table
+
+
+def bench(
+    config: Annotated[Path | None, Argument(help="A TOML file; flags override it.")] = None,
+    stream: Annotated[
+        list[str] | None,
+        Option(help="A stream's name, a folder or a manifest; repeatable. [default: split-digits]"),
+    ] = None,
+    methods: Annotated[
+        str | None,
+        Option(help="As in tceem,tceem:lof:neighbors=10,replay. [default: tceem and 5 baselines]"),
+    ] = None,
+    seeds: Annotated[int | None, Option(help="How many seeds. [default: 1]")] = None,
+    experiences: Annotated[int | None, Option(help="How many experiences.")] = None,
+    domains: Annotated[str | None, Option(help="Your own domains in order, as in a,b,c.")] = None,
+    expert: Annotated[str | None, Option(help="The model of all methods. [default: auto]")] = None,
+    epochs: Annotated[int | None, Option(help="[default: 4, more for small data]")] = None,
+    data_dir: Annotated[
+        Path | None, Option(help="A torchvision root. [default: $TCEEM_DATA_DIR or your cache]")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The results folder. [default: results]")] = None,
+    device: Annotated[str | None, Option(help="Such as cuda. [default: cpu]")] = None,
+    jobs: Annotated[int | None, Option(help="Local processes. [default: 1]")] = None,
+    threads: Annotated[int | None, Option(help="Threads per run. [default: cores / jobs]")] = None,
+    cluster: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    report: Annotated[bool | None, Option("--report/--no-report", help="Write the report.")] = None,
+) -> None:
+    """Compare methods on streams. Finished runs are stored, and are not run again."""
+    from tceem_avalanche.bench.config import Experiment
+    from tceem_avalanche.bench.experiment import run_records
+    from tceem_avalanche.report.tables import by_stream, leaderboard, pad_tables
+
+    training = {k: v for k, v in {"expert": expert, "epochs": epochs}.items() if v is not None}
+    experiment = Experiment.read(
+        config,
+        streams=stream or None,
+        methods=methods,
+        seeds=seeds,
+        experiences=experiences,
+        domains=domains,
+        training=training,
+        data_dir=data_dir,
+        out=out,
+        device=device,
+        jobs=jobs,
+        threads=threads,
+        cluster=cluster,
+        report=report,
+    )
+    try:
+        records = run_records(experiment)
+    except KeyboardInterrupt:
+        typer.echo("\nStopped. Finished runs are kept; the same command goes on.", err=True)
+        raise typer.Exit(130) from None
+    boards = [leaderboard(name, runs) for name, runs in by_stream(records).items()]
+    for table in boards + pad_tables(records)[:1]:
+        print_table(table.title, table.header, table.rows, table.text_columns)
+        if table.notes:
+            typer.echo(" ".join(table.notes))
+    typer.echo(
+        f"\nResults: {experiment.out / ('report.html' if experiment.report else 'results.csv')}"
+    )
+    failures = [record for record in records if record.get("error")]
+    for run in failures:
+        where = f"{run['method']} on {run['stream']}, seed {run['seed']}"
+        typer.echo(f"Failed: {where}: {run['error']}", err=True)
+    if failures:
+        raise typer.Exit(1)
+
+
+def report(out: Annotated[Path, Argument(help="The results folder.")] = Path("results")) -> None:
+    """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
+    from tceem_avalanche.report import write_report
+
+    typer.echo(write_report(out))

@@ -1,0 +1,65 @@
+"""tceem list and tceem check-selector."""
+
+import inspect
+from typing import Annotated, Any
+
+import typer
+
+from tceem_avalanche.cli.printing import print_table
+from tceem_avalanche.errors import PluginError
+
+
+def list_all() -> None:
+    """List streams, methods, selectors, features, experts, fusion rules and objectives."""
+    from tceem_avalanche import registry
+    from tceem_avalanche.baselines import BASELINES
+    from tceem_avalanche.bench.methods import OURS
+    from tceem_avalanche.ensemble.recipe import PRESETS
+    from tceem_avalanche.streams.catalogue import STREAMS, TABLES
+
+    header = ["Name", "Options", "About"]
+    streams = [[name, *_about(loader)] for name, loader in STREAMS.items()]
+    streams += [[name, "", f"Each two-task stream of {of}."] for name, of in TABLES.items()]
+    print_table("Streams", header, streams)
+    methods = [[name, "", about] for name, about in OURS.items()]
+    methods += [
+        [f"tceem:{name}", "", f"{parts['selector']} on the paper's fine-tuned extractor."]
+        for name, parts in PRESETS.items()
+    ]
+    methods += [[name, *_about(baseline.build)] for name, baseline in BASELINES.items()]
+    print_table("Methods", header, methods)
+    problems = []
+    for group in ("selectors", "features", "experts", "fusions", "objectives"):
+        rows = []
+        for name in registry.entries(group):
+            try:
+                package = registry.package(registry.find(group, name))
+                rows.append([name, package, *_about(registry.load(group, name))])
+            except PluginError as error:
+                problems.append(str(error))
+        print_table(group.title(), ["Name", "Package", *header[1:]], rows)
+    for problem in problems:
+        typer.echo(f"Warning: {problem}", err=True)
+
+
+def _about(factory: Any) -> list[str]:
+    from tceem_avalanche.options import parameters
+
+    options = [name for name in parameters(factory) if name not in ("stream", "data_dir")]
+    return [
+        " ".join(options),
+        inspect.cleandoc(factory.__doc__ or "").partition("\n")[0].replace("`", ""),
+    ]
+
+
+def check_selector(
+    name: Annotated[str, typer.Argument(help="A selector, with options as in lof:neighbors=5.")],
+) -> None:
+    """Run the conformance checks on a selector."""
+    from tceem_avalanche.checks import run_checks
+
+    results = run_checks(name)
+    for check, failure in results:
+        typer.echo(f"FAILED {check}: {failure}" if failure else f"ok     {check}")
+    if any(result.failure for result in results):
+        raise typer.Exit(1)

@@ -1,0 +1,27 @@
+"""Tables on standard output."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+
+def print_table(
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    text_columns: Collection[int] | None = None,
+) -> None:
+    """Columns not among `text_columns` are aligned right. In a pipe, no line is wrapped."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1000
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for number, name in enumerate(header):
+        is_text = text_columns is None or number in text_columns
+        table.add_column(name, justify="left" if is_text else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console.print(f"\n{title}", style="bold")
+    console.print(table)

@@ -1,0 +1,1 @@
+"""Inputs: batches and their features, images, folders and manifests."""

@@ -1,0 +1,98 @@
+"""Work that is done once and used many times."""
+
+import time
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tceem_avalanche.state import nbytes
+
+T = TypeVar("T")
+
+
+class Identity:
+    """A key for one particular object, which does not keep the object alive."""
+
+    def __init__(self, value: object) -> None:
+        self._reference = weakref.ref(value)
+        self._hash = id(value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        value = self._reference()
+        return isinstance(other, Identity) and value is not None and value is other._reference()
+
+
+@dataclass(eq=False)
+class _Work:
+    """One computation: its own time, and the cached work that it used."""
+
+    seconds: float = 0.0
+    used: set["_Work"] = field(default_factory=set)
+
+
+class Cache:
+    """Keeps results up to `max_bytes`, dropping those used longest ago.
+
+    It also keeps accounts, so that runs which share a cache can each report their whole cost:
+    `saved_seconds` is the time of the work that the current run took over from earlier ones.
+    """
+
+    def __init__(self, max_bytes: float = 2**31) -> None:
+        self.max_bytes = max_bytes
+        self.saved_seconds = 0.0
+        self._entries: OrderedDict[Hashable, tuple[Any, int, _Work]] = OrderedDict()
+        self._bytes = 0
+        self._paid: set[_Work] = set()
+        self._running: list[_Work] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.max_bytes,)  # a checkpoint or a copy starts empty
+
+    def start_run(self) -> None:
+        self.saved_seconds = 0.0
+        self._paid = set()
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key in self._entries:
+            self._entries.move_to_end(key)
+            value, _, work = self._entries[key]
+            self._charge(work)
+        else:
+            value, work = self._timed(compute)
+            self._store(key, value, work)
+        if self._running:
+            self._running[-1].used.add(work)
+        return value
+
+    def _timed(self, compute: Callable[[], T]) -> tuple[T, _Work]:
+        work, start = _Work(), time.perf_counter()
+        self._running.append(work)
+        try:
+            value = compute()
+        finally:
+            self._running.pop()
+        elapsed = time.perf_counter() - start
+        work.seconds += elapsed
+        if self._running:
+            self._running[-1].seconds -= elapsed
+        self._paid.add(work)
+        return value, work
+
+    def _charge(self, work: _Work) -> None:
+        if work not in self._paid:
+            self._paid.add(work)
+            self.saved_seconds += work.seconds
+            for part in work.used:
+                self._charge(part)
+
+    def _store(self, key: Hashable, value: Any, work: _Work) -> None:
+        size = nbytes(value)
+        self._entries[key] = value, size, work
+        self._bytes += size
+        while self._bytes > self.max_bytes:
+            self._bytes -= self._entries.popitem(last=False)[1][1]

@@ -1,0 +1,55 @@
+"""The data of one experience, with its transforms already applied."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from tceem_avalanche.data.cache import Cache, Identity
+from tceem_avalanche.data.samples import Samples
+
+
+@dataclass(eq=False)
+class Source(Dataset[tuple[Tensor, int]]):
+    """Labelled inputs that read the same every time, so that their features can be kept.
+
+    `inputs` is a tensor, or images that are decoded on demand. `kinds` may name each sample's
+    attack type.
+    """
+
+    inputs: Any
+    labels: Tensor
+    kinds: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.inputs[index], int(self.labels[index])
+
+    def subset(self, rows: Tensor) -> "Source":
+        lazy = not isinstance(self.inputs, Tensor)
+        inputs = self.inputs.subset(rows.tolist()) if lazy else self.inputs[rows]
+        kinds = [self.kinds[row] for row in rows.tolist()] if self.kinds else None
+        return Source(inputs, self.labels[rows], kinds)
+
+    def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
+        key = Identity(self), getattr(self.inputs, "_version", 0)
+        workers = getattr(self.inputs, "workers", 0)
+        return Samples(
+            self.inputs, self.labels, device=device, cache=cache, key=key, workers=workers
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the content, which tells stored results of other data apart."""
+        digest = hashlib.sha256(self.labels.numpy().tobytes() + repr(self.kinds).encode())
+        if isinstance(self.inputs, Tensor):
+            digest.update(self.inputs.contiguous().numpy().data)
+        else:
+            digest.update(self.inputs.fingerprint.encode())
+        return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""The trained model. Nothing here imports Avalanche."""

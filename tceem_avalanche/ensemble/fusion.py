@@ -1,0 +1,142 @@
+"""Rules that turn the selector's scores and the experts' votes into class probabilities."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.options import Count, NonNegative
+from tceem_avalanche.state import Component
+
+#: Stands for log 0, and keeps every sum and difference finite.
+NEVER = -1e9
+
+
+@dataclass
+class Evidence:
+    """What the selector says about n inputs, for T tasks and C classes."""
+
+    scores: Tensor  # (n, T)
+    distances: Tensor  # (n, T)
+    #: The scores less their maximum, over the calibrated temperature. (n, T)
+    logits: Tensor
+    #: Class scores less each task's maximum, over that same temperature. (n, T, C)
+    class_logits: Tensor | None
+    #: Calibrated log-probabilities of each task's classes, given the task. (n, T, C)
+    class_log_probs: Tensor | None
+
+
+class Fusion(Component):
+    """Equation 1: the experts' probabilities, weighted by membership."""
+
+    uses_experts = True
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        """(n, T); their softmax is the membership."""
+        raise NotImplementedError
+
+    def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
+        """Each task's log-weights for the classes, (n, T, C), from its expert's."""
+        return experts
+
+
+class Calibrated(Fusion):
+    """The default: a softmax of the scores at a temperature from held-out data.
+
+    Where the selector scores classes, a task votes with the geometric mean of its expert's
+    probabilities and the selector's, the latter counting `weight` times. No result depends on the
+    scale of the scores.
+    """
+
+    def __init__(self, weight: NonNegative = 2.0) -> None:
+        self.weight = weight
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        return evidence.logits
+
+    def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
+        if evidence.class_log_probs is None:
+            return experts
+        mean = (experts + self.weight * evidence.class_log_probs) / (1 + self.weight)
+        return mean.log_softmax(2)
+
+
+class Equation7(Fusion):
+    """softmax(1 / distance), as the paper prints it."""
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        if not torch.compiler.is_exporting() and (evidence.distances < 0).any():
+            raise TceemError(
+                "The paper fusion rule divides by a distance, but this selector's scores are not "
+                "negated distances. Use another rule, or define the selector's distance method."
+            )
+        return 1 / evidence.distances.abs().clamp_min(1e-9)
+
+
+class Softmax(Fusion):
+    """softmax(-distance), as in the paper's released code."""
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        return -evidence.distances
+
+
+class Hard(Fusion):
+    """The best task alone. Tasks that tie share the weight."""
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        return (evidence.scores < evidence.scores.amax(1, keepdim=True)) * NEVER
+
+
+class TopK(Fusion):
+    """The calibrated weights of the `k` best tasks."""
+
+    def __init__(self, k: Count = 2) -> None:
+        self.k = k
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        best = evidence.scores.topk(min(self.k, evidence.scores.shape[1])).values
+        return evidence.logits.masked_fill(evidence.scores < best[:, -1:], NEVER)
+
+
+class Product(Fusion):
+    """The selector's posterior over (task, class), times the expert's probability."""
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        if evidence.class_logits is None:
+            return evidence.logits
+        return evidence.logits + evidence.class_logits.logsumexp(2)
+
+    def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
+        if evidence.class_logits is None:
+            return experts
+        return experts + evidence.class_logits.log_softmax(2)
+
+
+class Direct(Product):
+    """The selector's own class readout. No expert is run."""
+
+    uses_experts = False
+
+    def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
+        if evidence.class_logits is None:
+            raise TceemError("The direct readout needs a selector with class_scores, such as ncm.")
+        return evidence.class_logits.log_softmax(2)
+
+
+def mix(log_membership: Tensor, votes: Tensor) -> Tensor:
+    """Log-probabilities (n, C) from the tasks' weights (n, T) and votes (n, T, C)."""
+    return without_never((log_membership[:, :, None] + votes).logsumexp(1).log_softmax(1))
+
+
+def spread(values: Tensor, classes: Tensor, width: int) -> Tensor:
+    """`values` (n, k) in the columns `classes` of (n, width); the other columns are `NEVER`."""
+    columns = classes.expand(values.shape[0], -1)
+    return values.new_full((values.shape[0], width), NEVER).scatter(1, columns, values)
+
+
+def without_never(logits: Tensor) -> Tensor:
+    """Put classes that nobody votes for far below the rest, yet within a loss function's range."""
+    voted = logits > NEVER / 1e3
+    lowest = logits.detach().masked_fill(~voted, -NEVER).amin(1, keepdim=True)
+    return logits.where(voted, lowest - 30)

@@ -1,0 +1,61 @@
+"""Tests of whether an ensemble serves new data already, so that it needs no new expert."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.errors import TceemError
+
+Precondition: TypeAlias = Callable[[ExpertEnsemble, Samples], bool]
+
+
+def _require_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise TceemError(f"The {name} must lie between 0 and 1, not {value}.")
+
+
+@dataclass
+class AccuracyAtLeast:
+    """Served if the ensemble classifies this share of the new samples correctly."""
+
+    accuracy: float
+
+    def __post_init__(self) -> None:
+        _require_share("accuracy", self.accuracy)
+
+    def __call__(self, ensemble: ExpertEnsemble, samples: Samples) -> bool:
+        correct = ensemble.predict(samples).labels == samples.labels
+        return float(correct.double().mean()) >= self.accuracy
+
+
+@dataclass
+class ShiftAtMost:
+    """Served if the new inputs look like those of the learned tasks. Labels are not compared.
+
+    The shift is 1 - 2 x the mean familiarity: about 0 for inputs drawn like a task's own, and 1
+    if all of them score below everything that the tasks have seen.
+    """
+
+    shift: float
+
+    def __post_init__(self) -> None:
+        _require_share("shift", self.shift)
+
+    def __call__(self, ensemble: ExpertEnsemble, samples: Samples) -> bool:
+        if not ensemble.selector.task_local:
+            raise TceemError("The shift measure needs a task-local selector. Test by accuracy.")
+        return 1 - 2 * float(ensemble.predict(samples).familiarity.mean()) <= self.shift
+
+
+def is_served(
+    ensemble: ExpertEnsemble, samples: Samples, precondition: Precondition | None
+) -> bool:
+    """A new class always needs a new expert."""
+    if precondition is None or not ensemble.tasks:
+        return False
+    known = torch.cat([task.classes for task in ensemble.tasks])
+    return bool(torch.isin(samples.classes, known).all()) and precondition(ensemble, samples)

@@ -1,0 +1,85 @@
+"""The parts of an ensemble, written as in ``lof:features=pixels:neighbors=10``."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tceem_avalanche import options as text_options
+from tceem_avalanche import registry
+from tceem_avalanche.errors import unknown_name
+from tceem_avalanche.selectors.per_task import DEFAULT_SELECTOR
+
+#: Each part, and the entry-point group that it comes from.
+GROUPS = {
+    "selector": "selectors",
+    "features": "features",
+    "fusion": "fusions",
+    "objective": "objectives",
+    "expert": "experts",
+}
+PRESETS = {
+    "fe-lof": {"selector": "lof", "features": "tuned"},
+    "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned"},
+}
+_DEFAULTS = {"selector": DEFAULT_SELECTOR, "features": "auto", "fusion": "calibrated"}
+
+
+@dataclass(frozen=True)
+class Part:
+    group: str
+    name: str
+    options: dict[str, Any]
+
+    @property
+    def factory(self) -> Callable[..., Any]:
+        return registry.resolve(self.group, self.name)[0]
+
+    def create(self) -> Any:
+        return registry.create(self.group, self.name, self.options)
+
+    def describe(self) -> dict[str, Any]:
+        """The name, every option's value, and the package that provides it."""
+        factory, given = registry.resolve(self.group, self.name, self.options)
+        name = text_options.parse(self.name)[0][0].partition("/")[0].lower()
+        package = registry.package(registry.find(self.group, name))
+        return {
+            "name": name,
+            "options": text_options.with_defaults(factory, given),
+            "package": package,
+        }
+
+
+def ensemble_parts(
+    selector: str | None, options: dict[str, Any], also: tuple[str, ...] = ()
+) -> dict[str, Part]:
+    """The parts for a selector or preset and its `options`."""
+    selector = selector or DEFAULT_SELECTOR
+    return parts_from(
+        _DEFAULTS | PRESETS.get(selector.lower(), {"selector": selector}), options, also
+    )
+
+
+def parts_from(
+    names: dict[str, str], options: dict[str, Any], also: tuple[str, ...] = ()
+) -> dict[str, Part]:
+    """Hand out `options`: one that names a part replaces it, and ``part.option`` goes to that part.
+
+    Any other goes to the first part that takes it. `also` are further names for the error.
+    """
+    names = names | {key: str(value) for key, value in options.items() if key in GROUPS}
+    parts = {role: Part(group, names[role], {}) for role, group in GROUPS.items() if role in names}
+    accepted = {role: text_options.parameters(part.factory) for role, part in parts.items()}
+    for key, value in options.items():
+        if key in GROUPS:
+            continue
+        prefix, _, name = key.rpartition(".")
+        takers = [role for role in parts if name in accepted[role] and prefix in ("", role)]
+        if not takers:
+            known = [
+                f"{role}.{name}" if prefix else name for role in parts for name in accepted[role]
+            ]
+            raise unknown_name("option", key, {*known, *parts, *also})
+        parts[takers[0]].options[name] = value
+    for part in parts.values():
+        part.create()  # so that a bad value fails before any training
+    return parts

@@ -1,0 +1,35 @@
+"""The errors and warnings that the package raises on purpose."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TceemError(ValueError):
+    """Something the caller can put right; the message names the cause and the cure."""
+
+
+class PluginError(TceemError):
+    """A plugin cannot be loaded, or breaks its contract."""
+
+
+class NotTrainedError(TceemError, RuntimeError):
+    """The ensemble has no task yet."""
+
+
+class TceemWarning(UserWarning):
+    """The work goes on, but its result may not mean what the caller expects."""
+
+
+def unknown_name(kind: str, name: object, choices: Iterable[str]) -> TceemError:
+    """The error for a name that is not among `choices`, with the nearest one that is."""
+    known = sorted(choices)
+    nearest = get_close_matches(str(name).lower(), known, n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    listing = f"Choose from: {', '.join(known)}." if known else "There are none to choose from."
+    return TceemError(f"Unknown {kind} {name!r}.{hint} {listing}")
+
+
+def listed(lines: list[str], most: int = 20) -> str:
+    """Indented lines for a message, cut off after `most`."""
+    rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
+    return "".join(f"\n  {line}" for line in lines[:most] + rest)

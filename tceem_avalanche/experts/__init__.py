@@ -1,0 +1,1 @@
+"""The models that classify, and the ways to train them."""

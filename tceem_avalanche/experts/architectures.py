@@ -1,0 +1,163 @@
+"""Expert architectures by name. A saved ensemble rebuilds its experts from these."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import nn
+
+from tceem_avalanche import registry
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.modules import Head, Scale
+from tceem_avalanche.features.auto import input_kind
+from tceem_avalanche.features.backbone import Preprocess, check_timm_name, timm_network
+from tceem_avalanche.features.base import Features, as_features
+from tceem_avalanche.features.pretrained import in_unit_range
+from tceem_avalanche.options import Count, Index
+from tceem_avalanche.state import Component
+
+
+class Architecture(Component):
+    """Makes one expert per call, as ``architecture(num_classes)``. Only `network` is required."""
+
+    #: Frozen features that the network reads instead of the inputs.
+    features: Features | None = None
+    #: Training settings that suit it, for the command line: optimizer, lr, momentum, batch, epochs.
+    training: ClassVar[dict[str, Any]] = {}
+    #: The shape of one input of the network, known after `prepare`.
+    shape: tuple[int, ...]
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        """A fresh network. `pretrained` is False when saved weights are about to replace its own."""
+        raise NotImplementedError
+
+    def chosen_for(self, samples: Samples) -> "Architecture":
+        """The architecture that this one stands for, on inputs like these."""
+        return self
+
+    def prepare(self, samples: Samples) -> "Architecture":
+        """Fit the architecture to the shape of these inputs."""
+        self.shape = tuple(samples.first.shape)
+        if self.features is not None:
+            self.features = self.features.prepare(samples)
+            self.shape = tuple(Samples(samples.first[None]).features_of(self.features).shape[1:])
+        return self
+
+    def __call__(self, outputs: int, pretrained: bool = True) -> nn.Module:
+        network = self.network(outputs, pretrained)
+        return network if self.features is None else Head(self.features, network)
+
+    def copy(self) -> Self:
+        twin = copy.copy(self)
+        twin.features = copy.copy(self.features)
+        return twin
+
+
+class MLP(Architecture):
+    """A ReLU perceptron; the default is the 400-400 network of Hsu et al. (2018)."""
+
+    def __init__(
+        self, hidden: Count = 400, layers: Index = 2, features: str | Features | None = None
+    ) -> None:
+        self.hidden, self.layers = hidden, layers
+        self.features = None if features is None else as_features(features)
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        network, width = nn.Sequential(nn.Flatten()), torch.Size(self.shape).numel()
+        for _ in range(self.layers):
+            network.extend([nn.Linear(width, self.hidden), nn.ReLU()])
+            width = self.hidden
+        return network.append(nn.Linear(width, outputs))
+
+
+class LinearHead(Architecture):
+    """A linear head on a frozen backbone that all tasks and the selector share."""
+
+    training: ClassVar[dict[str, Any]] = {"batch": 32}
+
+    def __init__(self, features: str | Features = "timm") -> None:
+        self.features = as_features(features)
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        (width,) = self.shape
+        # The features have unit length; this gives each coordinate about unit size.
+        return nn.Sequential(Scale(width**0.5), nn.Linear(width, outputs))
+
+
+class TimmExpert(Architecture):
+    """A timm model that is fine-tuned in full, as in ``timm/resnet18.a1_in1k``."""
+
+    training: ClassVar[dict[str, Any]] = {"lr": 1e-4, "batch": 32, "epochs": 5}
+
+    def __init__(
+        self, model: str = "resnet18.a1_in1k", size: Count = 224, pretrained: bool = True
+    ) -> None:
+        check_timm_name(model)
+        self.model, self.size, self.pretrained = model, size, pretrained
+        self.needs = ("pretrained weights",) if pretrained else ()
+
+    def prepare(self, samples: Samples) -> Architecture:
+        self.normalise = in_unit_range(samples)
+        return super().prepare(samples)
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        pretrained = pretrained and self.pretrained
+        return timm_network(self.model, self.size, outputs, pretrained, self.normalise)
+
+
+class DNetPAD(Architecture):
+    """D-NetPAD, the paper's iris expert: DenseNet-121 on the grey iris crop, in [0, 1]."""
+
+    training: ClassVar[dict[str, Any]] = {
+        "optimizer": "sgd",
+        "lr": 0.005,
+        "momentum": 0.9,
+        "batch": 20,
+        "epochs": 50,
+    }
+
+    def __init__(self, size: Count = 224, pretrained: bool = True) -> None:
+        self.size, self.pretrained = size, pretrained
+        self.needs = ("pretrained weights",) if pretrained else ()
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        # timm's DenseNet has torchvision's weights and names, so D-NetPAD's checkpoints fit.
+        pretrained = pretrained and self.pretrained
+        model = timm_network("densenet121.tv_in1k", self.size, outputs, pretrained)[1]
+        return nn.Sequential(Preprocess(self.size, 0.485, 0.229, grey=True), model)
+
+
+class AutoExpert(Architecture):
+    """Follows the input: a head on frozen DINOv2-small for photos, else the MLP."""
+
+    def chosen_for(self, samples: Samples) -> Architecture:
+        return LinearHead() if input_kind(samples.first.shape) == "photo" else MLP()
+
+
+class NoExpert(Architecture):
+    """No weights and no opinion, for the selector's direct readout."""
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        return _Undecided(outputs)
+
+
+class _Undecided(nn.Module):
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.outputs = outputs
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.zeros(inputs.shape[0], self.outputs, device=inputs.device)
+
+
+def as_expert_factory(spec: Any) -> Callable[[int], nn.Module]:
+    """A maker of experts from a registered name, an `Architecture` or the caller's function."""
+    factory = registry.create("experts", spec) if isinstance(spec, str) else spec
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise TceemError(
+            "expert must make a new model for each experience, such as "
+            f"lambda num_classes: MyModel(num_classes), but it is a {type(factory).__name__}."
+        )
+    return factory.copy() if isinstance(factory, Architecture) else factory

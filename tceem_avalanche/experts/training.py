@@ -1,0 +1,39 @@
+"""The training settings that experts and baselines have in common."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import torch
+from pydantic import BaseModel, ConfigDict
+from torch import nn
+
+from tceem_avalanche.options import Count, NonNegative, Positive
+
+_EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 4, 300, 40
+
+
+class Training(BaseModel):
+    """By default the protocol of Hsu et al. (2018), with more epochs for a small experience."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    expert: str = "auto"
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: Positive = 1e-3
+    momentum: NonNegative = 0.0
+    batch: Count = 128
+    epochs: Count | None = None
+
+    def over(self, defaults: dict[str, Any]) -> "Training":
+        """These settings where they were given, and `defaults` for the rest."""
+        return Training(**{**defaults, **self.model_dump(exclude_unset=True)})
+
+    def epochs_for(self, samples: int) -> int:
+        """4, or as many up to 40 as it takes to make 300 steps."""
+        steps = -(-samples // self.batch)
+        return self.epochs or min(_MOST_EPOCHS, max(_EPOCHS, -(-_LEAST_STEPS // steps)))
+
+    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        if self.optimizer == "adam":
+            return torch.optim.Adam(parameters, self.lr, fused=True)
+        return torch.optim.SGD(parameters, self.lr, self.momentum)

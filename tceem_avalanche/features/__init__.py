@@ -1,0 +1,1 @@
+"""Feature extractors: what a selector sees of an input."""

@@ -1,0 +1,70 @@
+"""timm models, behind the preprocessing that their weights expect."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.features.base import as_images
+
+
+class Preprocess(nn.Module):
+    """Resizes images, repeats grey to three channels and normalises them."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int, mean: Any = 0.0, std: Any = 1.0, grey: bool = False) -> None:
+        super().__init__()
+        self.size, self.grey = size, grey
+        for name, values in ("mean", mean), ("std", std):
+            self.register_buffer(name, torch.tensor(values).expand(3).clone().view(3, 1, 1))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        images = as_images(inputs, "timm")
+        if images.shape[1] not in (1, 3):
+            raise TceemError(f"This model takes 1 or 3 channels, not {images.shape[1]}.")
+        if self.grey and images.shape[1] == 3:
+            luma = images.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)
+            images = (images * luma).sum(1, keepdim=True)
+        if images.shape[-2:] != (self.size, self.size):
+            shrinks = max(images.shape[-2:]) > self.size
+            images = F.interpolate(images, (self.size,) * 2, mode="bilinear", antialias=shrinks)
+        return (images - self.mean) / self.std
+
+
+def timm_network(
+    name: str, size: int, outputs: int = 0, pretrained: bool = True, normalise: bool = True
+) -> nn.Sequential:
+    """`Preprocess`, then the model. With no `outputs` it returns pooled features."""
+    import timm
+
+    check_timm_name(name)
+    fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
+    arguments: dict[str, Any] = {"img_size": size} if fixed_size else {}
+    try:
+        model: Any = timm.create_model(name, pretrained, num_classes=outputs, **arguments)
+    except Exception as error:
+        raise TceemError(
+            f"Cannot load the timm model {name!r} ({type(error).__name__}: {error}). Pretrained "
+            "weights come from the Hugging Face hub or its cache: check the name and the network."
+        ) from error
+    settings = model.pretrained_cfg
+    statistics = (settings["mean"], settings["std"]) if normalise else ()
+    return nn.Sequential(Preprocess(size, *statistics), model)
+
+
+def check_timm_name(name: str) -> None:
+    """Allow timm's own models only: its other sources would read files or hosts by name."""
+    import timm
+
+    if ":" in name or not timm.is_model(name):
+        raise TceemError(f"Unknown timm model {name!r}. timm.list_models() gives the choices.")
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on a GPU that has it, for fitting; no change elsewhere."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported()
+    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled)

@@ -1,0 +1,107 @@
+"""The contract of a feature extractor."""
+
+import copy
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tceem_avalanche import registry
+from tceem_avalanche.data.cache import Identity
+from tceem_avalanche.data.samples import CHUNK, Samples
+from tceem_avalanche.errors import PluginError, TceemError
+from tceem_avalanche.state import Component
+
+
+class Features(Component):
+    """Maps a batch of inputs to vectors, each row on its own. Only `__call__` is required."""
+
+    #: An extractor that runs first; `__call__` then gets its output instead of the inputs.
+    base: "Features | None" = None
+    batch_size: int | None = None
+    #: The output is too large to keep for a whole task.
+    bulky = False
+    #: False if `for_task` carries anything over from earlier tasks.
+    task_local = True
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, samples: Samples) -> "Features":
+        """The extractor to keep for inputs like these. Called once, with the first task."""
+        if self.base is not None:
+            self.base = self.base.prepare(samples)
+        return self
+
+    def for_task(self, samples: Samples) -> "Features":
+        """The frozen extractor of this task. Extractors that learn return a new one."""
+        return self
+
+    @property
+    def key(self) -> Hashable:
+        """Extractors with equal keys give equal output, so that one run serves them all."""
+        state = {name: value for name, value in vars(self).items() if name != "base"}
+        if all(isinstance(value, int | float | str | None) for value in state.values()):
+            return type(self), *sorted(state.items()), self.base and self.base.key
+        return Identity(self)
+
+    @torch.no_grad()
+    def read(self, samples: Samples) -> Tensor:
+        """The features of all `samples`, computed batch by batch."""
+        if self.base is None:
+            batches = samples.batches(self.batch_size)
+        elif self.base.bulky:
+            batches = (part.features_of(self.base) for part in samples.chunks(CHUNK // 4))
+        else:
+            batches = iter(samples.features_of(self.base).split(self.batch_size or CHUNK))
+        result, done = None, 0
+        for batch in batches:
+            part = self(batch.float())
+            if result is None:
+                result = part.new_empty((len(samples), *part.shape[1:]), dtype=torch.float32)
+            result[done : done + len(part)] = part
+            done += len(part)
+        assert result is not None
+        return result
+
+
+class ModuleFeatures(Features):
+    """The flattened output of a frozen copy of the caller's module."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module = copy.deepcopy(module).eval().requires_grad_(False)
+
+    def prepare(self, samples: Samples) -> Features:
+        self.module.to(samples.device)
+        return self
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return self.module(inputs).flatten(1)
+
+
+def as_features(spec: Any) -> Features:
+    """An extractor from a registered name, a class, an object or a torch module."""
+    built = registry.create("features", spec)
+    if isinstance(built, nn.Module):
+        return ModuleFeatures(built)
+    if not isinstance(built, Features):
+        raise PluginError(f"The features {spec!r} must be a name, a Features or a torch module.")
+    return copy.copy(built)
+
+
+def shared(extractor: Features, others: Iterable[Features | None]) -> Features:
+    """One of `others` if it computes the same as `extractor`, so that it is kept only once."""
+    return next((other for other in others if other and other.key == extractor.key), extractor)
+
+
+def as_images(inputs: Tensor, extractor: str) -> Tensor:
+    """`inputs` as (n, channels, height, width)."""
+    if inputs.ndim == 3:
+        return inputs[:, None]
+    if inputs.ndim != 4:
+        raise TceemError(
+            f"The {extractor} features need images, (n, channels, height, width), but the inputs "
+            f"have the shape {tuple(inputs.shape[1:])}. Use the pixels features for vectors."
+        )
+    return inputs

@@ -1,0 +1,63 @@
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.features.backbone import check_timm_name, timm_network
+from tceem_avalanche.features.base import Features
+from tceem_avalanche.options import Count
+
+DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+
+
+class Timm(Features):
+    """The normalised output of a frozen timm model, as in ``timm/resnet18.a1_in1k``."""
+
+    batch_size = 32
+
+    def __init__(
+        self, model: str = DEFAULT_BACKBONE, size: Count = 112, pretrained: bool = True
+    ) -> None:
+        check_timm_name(model)
+        self.model, self.size, self.pretrained = model, size, pretrained
+        self.normalise = True
+
+    @property
+    def needs(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ("pretrained weights",) if self.pretrained else ()
+
+    def prepare(self, samples: Samples) -> Features:
+        if not hasattr(self, "network"):
+            self.normalise = in_unit_range(samples)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(0)
+                self.network = self._build(self.pretrained).to(samples.device)
+        return self
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return F.normalize(self.network(inputs))
+
+    @property
+    def key(self) -> Hashable:
+        return type(self), self.model, self.size, self.pretrained, self.normalise
+
+    def get_state(self) -> dict[str, Any]:
+        return {**vars(self), "network": dict(self.network.state_dict())}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.network = self._build(pretrained=False)
+        self.network.load_state_dict(state["network"])
+
+    def _build(self, pretrained: bool) -> nn.Module:
+        network = timm_network(self.model, self.size, 0, pretrained, self.normalise)
+        return network.eval().requires_grad_(False)
+
+
+def in_unit_range(samples: Samples) -> bool:
+    """Whether the images lie in [0, 1]. Others have been normalised by their owner already."""
+    images = samples.subset(torch.arange(min(len(samples), 16))).inputs
+    return bool(images.min() >= 0 and images.max() <= 1)

@@ -1,0 +1,40 @@
+"""Writing files safely: whole or not at all, never over an input, and with text left as text."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tceem_avalanche.errors import TceemError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path, whose file takes the place of `path` if the block ends well."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(8)}.part")
+    try:
+        yield temporary
+        with temporary.open("r+b") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def leftovers(path: Path) -> list[Path]:
+    """Temporary files of writers of `path`, which a killed process may have left."""
+    path = path.resolve()
+    return [file for file in path.parent.glob(".*.part") if file.name[1:-22] == path.name]
+
+
+def require_not_among(output: Path, inputs: Iterable[Path]) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise TceemError(f"Writing {output} would overwrite an input. Name another file.")
+
+
+def spreadsheet_text(text: str) -> str:
+    """`text` behind an apostrophe if a spreadsheet would take it for a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else text

@@ -1,0 +1,169 @@
+"""Adding image files to a saved ensemble as new domains."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from tceem_avalanche import options as text_options
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.folders import read_domain, read_domains
+from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
+from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
+from tceem_avalanche.data.records import TRAIN, Record
+from tceem_avalanche.data.source import Source
+from tceem_avalanche.devices import checked_device
+from tceem_avalanche.ensemble import growing, merging
+from tceem_avalanche.ensemble.class_names import class_numbers
+from tceem_avalanche.ensemble.editing import locked
+from tceem_avalanche.ensemble.image_files import image_format
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
+from tceem_avalanche.ensemble.recipe import ensemble_parts
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.checkpoints import load_weights, read_weights
+from tceem_avalanche.experts.training import Training
+from tceem_avalanche.seeding import seeded
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The options of ``tceem learn``."""
+
+    domain: str | None = None
+    selector: str | None = None
+    expert: str = "auto"
+    checkpoint: Path | None = None
+    classes: list[str] | None = None
+    epochs: int | None = None
+    size: int | None = None
+    skip_if_accuracy: float | None = None
+    skip_if_shift: float | None = None
+    max_experts: int | None = None
+    seed: int = 0
+    device: str = "cpu"
+
+
+def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
+    """Create or extend the model, all or nothing. Returns what was done, a line per domain."""
+    checked_device(lesson.device)
+    if lesson.classes and not lesson.checkpoint:
+        raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
+    domains = _training_records(data, lesson.domain)
+    with locked(model) as file:
+        ensemble = _open(file, lesson)
+        if lesson.max_experts:
+            merging.require_in_domain_models(ensemble)
+        sizes = sum(task.size for task in ensemble.tasks)
+        lines = [_learn(ensemble, name, records, lesson) for name, records in domains.items()]
+        if sum(task.size for task in ensemble.tasks) > sizes:
+            ensemble.save(file)
+    return [*lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."]
+
+
+def _training_records(data: Path, name: str | None) -> dict[str, list[Record]]:
+    """By domain. Where the data has a split, only its training part."""
+    is_named = name or not data.is_file()
+    records = read_domain(data, name or data.resolve().name) if is_named else read_domains(data)
+    domains: dict[str, list[Record]] = {}
+    for record in records:
+        if record.split in ("", TRAIN):
+            domains.setdefault(record.domain, []).append(record)
+    if not domains:
+        raise TceemError(f"{data} has no training images. Mark some with the split train.")
+    return domains
+
+
+def _open(file: Path, lesson: Lesson) -> ExpertEnsemble:
+    names, options = text_options.parse(lesson.selector) if lesson.selector else ([], {})
+    parts = ensemble_parts(":".join(names), options)
+    if "expert" in parts:
+        raise TceemError("Name the expert with --expert, not among the selector's options.")
+    fresh = ExpertEnsemble(**{role: part.create() for role, part in parts.items()})
+    fresh.recipe = {role: part.describe()["name"] for role, part in parts.items()}
+    fresh.recipe |= {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
+    if not file.exists():
+        return fresh.to(lesson.device)
+    ensemble = ExpertEnsemble.load(file, device=lesson.device)
+    if (lesson.selector and ensemble.recipe != fresh.recipe) or (
+        lesson.size and lesson.size != ensemble.input_shape[-1]
+    ):
+        raise TceemError(
+            "A model keeps its selector and image size. Leave out --selector and --size."
+        )
+    return ensemble
+
+
+def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: Lesson) -> str:
+    outputs = lesson.classes
+    is_dnetpad = lesson.expert.lower().startswith("dnetpad")
+    is_new_pad = not ensemble.tasks and (is_dnetpad or looks_like_pad(records))
+    if is_new_pad or ensemble.class_names == PAD_CLASSES:
+        ensemble.class_names, records = list(PAD_CLASSES), with_pad_labels(records)
+        named = [Record(Path("--classes"), label) for label in outputs or PAD_CLASSES]
+        outputs = [record.label for record in with_pad_labels(named)]
+    images = inspect_images(records)
+    if ensemble.tasks:
+        shape = image_format(ensemble)
+    else:
+        shape = ImageFormat.suiting(images, lesson.size)
+        ensemble.preprocessing = {"mean": shape.mean, "std": shape.std}
+    # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
+    outputs = outputs or sorted({record.label for record in records})
+    numbers = class_numbers(ensemble, [*(record.label for record in records), *outputs])
+    inputs = ImageFiles(records, [image.digest for image in images], shape).loaded_if_small()
+    source, cache = Source(inputs, torch.tensor([numbers[r.label] for r in records])), Cache()
+    samples = source.samples(ensemble.device, cache)
+    growing.require_new_task(ensemble, name, samples)
+    tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
+    preconditions = [test(level) for test, level in tests if level is not None]
+    if preconditions and all(is_served(ensemble, samples, test) for test in preconditions):
+        return f"The model serves {name} already, so no expert was added."
+    expert = as_expert_factory(lesson.expert)
+    assert isinstance(expert, Architecture)
+    if lesson.checkpoint is None:
+        _train(ensemble, name, source, expert.chosen_for(samples), lesson, cache)
+    else:
+        weights = read_weights(lesson.checkpoint)
+        with seeded(lesson.seed, "features"):
+            expert = growing.prepared(ensemble, expert, samples)
+            adopted = expert(len(outputs), pretrained=False)
+        load_weights(adopted, weights)
+        classes = [numbers[label] for label in outputs]
+        growing.adopt(ensemble, name, adopted, samples, classes, lesson.seed, expert)
+    if lesson.max_experts:
+        merging.cap_experts(ensemble, lesson.max_experts, None, lesson.seed)
+    return f"Learned {name} from {len(source)} images."
+
+
+def _train(
+    ensemble: ExpertEnsemble,
+    name: str,
+    source: Source,
+    expert: Architecture,
+    lesson: Lesson,
+    cache: Cache,
+) -> None:
+    # Imported here: adopting an expert, or skipping one, needs no Avalanche.
+    from tceem_avalanche.evaluation.quiet import EpochProgress, quiet_evaluator
+    from tceem_avalanche.strategy import TaskConditionedEnsemble
+    from tceem_avalanche.streams.stream import Stream
+
+    training = (Training(epochs=lesson.epochs) if lesson.epochs else Training()).over(
+        expert.training
+    )
+    strategy = TaskConditionedEnsemble(
+        expert=expert,
+        ensemble=ensemble,
+        optimizer=training.make_optimizer,
+        train_mb_size=training.batch,
+        train_epochs=training.epochs_for(len(source)),
+        seed=lesson.seed,
+        cache=cache,
+        device=lesson.device,
+        evaluator=quiet_evaluator(),
+        plugins=[EpochProgress()],
+    )
+    benchmark = Stream({name: source}, {name: source}, ensemble.class_names).benchmark()
+    strategy.train(benchmark.train_stream, num_workers=getattr(source.inputs, "workers", 0))

@@ -1,0 +1,106 @@
+"""Writing the report: one HTML file, with the tables and figures also on their own."""
+
+import base64
+import io
+import os
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.files import replacing
+from tceem_avalanche.progress import track
+from tceem_avalanche.report import accuracy_figures, error_figures
+from tceem_avalanche.report.canvas import style
+from tceem_avalanche.report.formats import to_latex, to_markdown
+from tceem_avalanche.report.tables import Runs, Table, by_stream, leaderboard, pad_tables
+from tceem_avalanche.results.store import Record, Store
+
+_SECTIONS: dict[str, list[Callable[[Runs], Figure | None]]] = {
+    "Accuracy": [
+        accuracy_figures.along_stream,
+        accuracy_figures.matrices,
+        accuracy_figures.against_time,
+        accuracy_figures.against_memory,
+        accuracy_figures.det,
+        accuracy_figures.roc,
+    ],
+    "Where the errors come from": [
+        error_figures.error_sources,
+        error_figures.routing_confusion,
+        error_figures.membership,
+        error_figures.risk_coverage,
+        error_figures.reliability,
+    ],
+}
+
+
+def write_report(out: str | os.PathLike[str]) -> Path:
+    """Write report.html, tables.md, tables.tex and figures/*.pdf from the runs stored in `out`."""
+    folder = Path(out)
+    records = [record for record in Store(folder).current() if not record["is_trial"]]
+    if not records:
+        raise TceemError(f"There are no results in {folder}. Run tceem bench --out {folder} first.")
+    streams = [
+        {"table": leaderboard(name, runs), "sections": _figures(runs, folder, f"{number}-{name}")}
+        for number, (name, runs) in enumerate(track(by_stream(records).items(), "Drawing"), 1)
+    ]
+    attack_tables = pad_tables(records)
+    tables: list[Any] = [*(stream["table"] for stream in streams), *attack_tables]
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    page = environment.get_template("report.html.jinja").render(
+        streams=streams,
+        attack_tables=attack_tables,
+        failures=[record for record in records if record.get("error")],
+        settings=_settings(records),
+    )
+    texts = {
+        "tables.md": "\n".join(map(to_markdown, tables)),
+        "tables.tex": "\n".join(map(to_latex, tables)),
+        "report.html": page,
+    }
+    for name, text in texts.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    return folder / "report.html"
+
+
+def _figures(runs: Runs, folder: Path, name: str) -> dict[str, list[dict[str, str]]]:
+    stem = re.sub(r"[^\w-]+", "-", name)[:60]
+    sections: dict[str, list[dict[str, str]]] = {section: [] for section in _SECTIONS}
+    with style(), warnings.catch_warnings():
+        # Names in scripts that the font lacks are still right in the tables.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for section, drawers in _SECTIONS.items():
+            for draw in drawers:
+                if (figure := draw(runs)) is None:
+                    continue
+                figure.savefig(image := io.BytesIO(), format="svg")
+                figure.set_layout_engine("none")  # laid out already
+                with replacing(folder / "figures" / f"{stem}-{draw.__name__}.pdf") as temporary:
+                    figure.savefig(temporary, format="pdf")
+                data = base64.b64encode(image.getvalue()).decode()
+                sections[section].append({"caption": draw.__doc__ or "", "svg": data})
+    return sections
+
+
+def _settings(records: list[Record]) -> Table:
+    rows = {}
+    for record in records:
+        if not record.get("error"):
+            hardware, training = record["hardware"], record["training"]
+            epochs = "/".join(map(str, dict.fromkeys(training["epochs"])))
+            rows[record["stream"], record["method"]] = [
+                f"{training['optimizer']} {training['lr']:g}, batch {training['batch']}, {epochs} epochs",
+                ", ".join(f"{key}={value}" for key, value in record["grid_point"].items()),
+                f"{hardware['processor']}, {hardware['threads']} threads, {hardware['device']}",
+                ", ".join(f"{n} {hardware['versions'][n]}" for n in ("tceem-avalanche", "torch")),
+            ]
+    header = ["Stream", "Method", "Training", "Chosen on validation", "Hardware", "Versions"]
+    body = [[*key, *cells] for key, cells in rows.items()]
+    return Table("Settings", header, body, text_columns=tuple(range(len(header))))

@@ -1,0 +1,1 @@
+"""Selectors score how much an input looks like each task."""

@@ -1,0 +1,36 @@
+"""Holding a selector to its contract."""
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.errors import PluginError
+from tceem_avalanche.selectors.base import Selector
+from tceem_avalanche.selectors.per_task import selector_name
+
+
+def read_selector(
+    selector: Selector, samples: Samples, widths: list[int]
+) -> tuple[Tensor, list[Tensor] | None]:
+    """The selector's scores and class scores, checked against its contract."""
+    scores = _checked(selector.score(samples), selector, "score", samples, len(widths))
+    parts = selector.class_scores(samples)
+    if parts is None:
+        return scores, None
+    if len(parts) != len(widths):
+        raise PluginError(f"{selector_name(selector)}: class_scores must give a tensor per task.")
+    pairs = zip(parts, widths, strict=True)
+    return scores, [_checked(part, selector, "class_scores", samples, k) for part, k in pairs]
+
+
+def _checked(values: Tensor, selector: Selector, method: str, samples: Samples, k: int) -> Tensor:
+    if torch.compiler.is_exporting():
+        return values.float()
+    values = torch.as_tensor(values, device=samples.device).float()
+    if values.shape != (len(samples), k):
+        problem = f"the shape {tuple(values.shape)} where {(len(samples), k)} was expected"
+    elif not values.isfinite().all():
+        problem = "NaN or infinite values; look for a division by zero or a log of zero"
+    else:
+        return values
+    raise PluginError(f"The {method} of the selector {selector_name(selector)} gave {problem}.")

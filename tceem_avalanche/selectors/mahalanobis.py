@@ -1,0 +1,19 @@
+from torch import Tensor
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.features.moments import Gaussian, Moments
+from tceem_avalanche.options import Fraction
+from tceem_avalanche.selectors.base import InDomainModel
+
+
+class Mahalanobis(InDomainModel):
+    """Minus the Mahalanobis distance to one Gaussian per task, the paper's other distance."""
+
+    def __init__(self, shrinkage: Fraction = 0.01) -> None:
+        self.shrinkage = shrinkage
+
+    def fit(self, samples: Samples) -> None:
+        self.gaussian = Gaussian(Moments(samples.features), self.shrinkage)
+
+    def score(self, samples: Samples) -> Tensor:
+        return -self.gaussian(samples.features).sqrt()

@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.samples import CHUNK, Samples
+from tceem_avalanche.features.moments import require_square_fits
+from tceem_avalanche.options import Positive
+from tceem_avalanche.selectors.base import Selector
+
+
+class Ridge(Selector):
+    """Ridge regression on one-hot (task, class), from sums that are pooled over tasks.
+
+    `penalty` is relative to the mean squared length of a feature vector.
+    """
+
+    needs = ("pooled statistics",)
+
+    def __init__(self, penalty: Positive = 0.03) -> None:
+        self.penalty = penalty
+        self.widths: list[int] = []
+
+    def add_task(self, samples: Samples) -> None:
+        self._accumulate(samples)
+        self.weights = self._solve(self.penalty)
+
+    def score(self, samples: Samples) -> Tensor:
+        return torch.stack([scores.amax(1) for scores in self.class_scores(samples)], 1)
+
+    def class_scores(self, samples: Samples) -> Sequence[Tensor]:
+        return samples.scores_of(self._regress).split(self.widths, 1)
+
+    def distance(self, scores: Tensor) -> Tensor:
+        return (1 - scores).clamp_min(0)
+
+    def _design(self, features: Tensor) -> Tensor:
+        return features
+
+    def _regress(self, samples: Samples) -> Tensor:
+        return self._design(samples.features) @ self.weights
+
+    def _accumulate(self, samples: Samples, classes: Tensor | None = None) -> None:
+        """Add a new task, or with `classes` more samples of the latest one."""
+        if not self.widths:
+            design = self._design(samples.features[:1])
+            require_square_fits(design)
+            self.count = 0
+            self.gram = design.new_zeros((design.shape[1],) * 2)
+            self.sums = design.new_zeros((design.shape[1], 0))
+        if classes is None:
+            classes = samples.classes
+            self.widths.append(len(classes))
+            self.sums = torch.nn.functional.pad(self.sums, (0, len(classes)))
+        for part in samples.chunks(4 * CHUNK):
+            design = self._design(part.features)
+            self.gram.addmm_(design.T, design)
+            self.sums[:, -len(classes) :] += design.T @ (part.labels[:, None] == classes).float()
+        self.count += len(samples)
+
+    def _solve(self, penalty: float) -> Tensor:
+        system = self.gram.double()
+        # Sums in single precision are only this exact; the floor keeps the system definite.
+        system.diagonal().add_(system.trace() * max(penalty / self.count, 2e-7) + 1e-30)
+        weights = torch.cholesky_solve(self.sums.double(), torch.linalg.cholesky(system))
+        return weights.float().contiguous()

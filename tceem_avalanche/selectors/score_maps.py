@@ -1,0 +1,69 @@
+"""Calibration of scores: temperatures and monotone maps."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tceem_avalanche.state import Component
+
+
+class ScoreMap(Component):
+    """The piecewise linear function through the points (`x`, `y`), flat beyond them."""
+
+    def __init__(self, x: Tensor, y: Tensor) -> None:
+        self.x, self.y = x.float(), y.float()
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        steps = self.x.diff().clamp_min(torch.finfo(torch.float32).tiny)
+        passed = ((scores[:, None] - self.x[:-1]) / steps).clamp(0, 1)
+        return self.y[0] + passed @ self.y.diff()
+
+
+class Sigmoid(ScoreMap):
+    """sigmoid(slope * score + offset)."""
+
+    def __init__(self, slope: float, offset: float) -> None:
+        self.slope, self.offset = slope, offset
+
+    def __call__(self, scores: Tensor) -> Tensor:
+        return torch.sigmoid(self.slope * scores + self.offset)
+
+
+def percentile(scores: Tensor) -> ScoreMap:
+    """A score's rank among `scores`, from 0 to 1."""
+    levels = torch.linspace(0, 1, 101, device=scores.device)
+    return ScoreMap(scores.quantile(levels), levels)
+
+
+def isotonic(scores: Tensor, is_own: Tensor) -> ScoreMap:
+    from sklearn.isotonic import IsotonicRegression
+
+    model = IsotonicRegression().fit(scores.cpu().double().numpy(), is_own.double().numpy())
+    return ScoreMap(*map(scores.new_tensor, (model.X_thresholds_, model.y_thresholds_)))
+
+
+def affine(scores: Tensor, is_own: Tensor) -> ScoreMap:
+    from sklearn.linear_model import LogisticRegression
+
+    mean, scale = float(scores.mean()), float(scores.std()) or 1.0
+    standard = ((scores - mean) / scale).cpu().double().numpy()[:, None]
+    model = LogisticRegression().fit(standard, is_own.numpy())
+    slope = model.coef_.item() / scale
+    return Sigmoid(slope, model.intercept_.item() - slope * mean)
+
+
+def best_temperature(logits: Sequence[Tensor], targets: Sequence[Tensor], around: float) -> float:
+    """The most probable temperature under a log-normal prior centred on `around`.
+
+    Without the prior, held-out data with no errors would drive the temperature to zero.
+    """
+    exponents = torch.linspace(-3, 9, 121, device=logits[0].device)
+    temperatures = around * exponents.exp()
+    cost = 2 * exponents.square()
+    for scores, classes in zip(logits, targets, strict=True):
+        scaled = scores[:, :, None] / temperatures
+        repeated = classes[:, None].expand(-1, len(temperatures))
+        cost += F.cross_entropy(scaled, repeated, reduction="none").sum(0)
+    return float(temperatures[cost.argmin()])
