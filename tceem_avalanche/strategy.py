@@ -262,7 +262,7 @@ class TaskConditionedEnsemble(SupervisedTemplate):
 
     def _describe_inputs(self) -> None:
         """Our own streams name their classes, and read images as the command line does."""
-        names = getattr(self.experience.origin_stream.benchmark, "class_names", None)
+        names = getattr(self.experience, "class_names", None)
         if names and len(self.model.tasks) == 1:
             self.model.class_names = list(names)
             if source_of(self.adapted_dataset) is not None:

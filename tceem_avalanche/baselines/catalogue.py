@@ -41,7 +41,8 @@ def _example(stream: Stream) -> torch.Tensor:
 
 
 def _share(memory: int, stream: Stream) -> int:
-    return max(1, memory // len(stream.train))
+    """Samples per experience, such that `memory` are in use while the last one is learned."""
+    return max(1, memory // max(1, len(stream.train) - 1))
 
 
 def naive(**common: Any) -> Any:

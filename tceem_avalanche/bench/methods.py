@@ -27,7 +27,7 @@ from tceem_avalanche.streams.loading import BatchedLoading
 from tceem_avalanche.streams.stream import Stream
 
 OURS = {
-    "tceem": "One frozen expert and one in-domain model per experience; tceem:<selector> for another.",
+    "tceem": "A frozen expert and in-domain model per experience; also tceem:<selector>.",
     "direct": "The selector's own class readout, with no experts.",
 }
 _SETTINGS = tuple(name for name in Training.model_fields if name != "expert")

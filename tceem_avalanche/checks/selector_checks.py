@@ -77,13 +77,18 @@ def tiny_tasks(spec: Any) -> None:
 def no_mutation(spec: Any) -> None:
     """Do not change samples in place (x -= mean): other selectors share them."""
     toy, fresh = Toy(spec).fit(), Toy(spec)
-    _output(toy)
-    used, unused = ([one.inputs, one.labels, *one.training] for one in (toy, fresh))
-    _require(all(map(torch.equal, used, unused)), "The samples were changed.")
+    scored = toy.samples()
+    read_selector(toy.selector, scored, toy.widths)
+    same = torch.equal(toy.labels, fresh.labels)
+    for samples, inputs in zip(
+        [*toy.fitted_on, scored], [*fresh.training, fresh.inputs], strict=True
+    ):
+        same &= torch.equal(samples.features, inputs) and torch.equal(samples.inputs, inputs)
+    _require(same, "The samples were changed.")
 
 
 def state_round_trip(spec: Any) -> None:
-    """Keep tensors, numbers, strings, lists and dicts on self, or override get_state and set_state."""
+    """Keep only tensors and plain values on self, or override get_state and set_state."""
     toy, encoder = Toy(spec).fit(), Encoder()
     before = _output(toy)
     root, components = json.loads(json.dumps([encoder.encode(toy.selector), encoder.components]))

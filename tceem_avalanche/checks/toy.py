@@ -45,6 +45,7 @@ class Toy:
         self.inputs = torch.cat([draw(task, torch.arange(20) % 2) for task in range(TASKS)])
         self.widths = [len(self.labels.unique())] * TASKS
         self.selector: Selector = as_selector(spec)
+        self.fitted_on: list[Samples] = []
         self._seed = seed
 
     def fit(self) -> "Toy":
@@ -52,6 +53,7 @@ class Toy:
             with seeded(self._seed, task), torch.no_grad():
                 samples = Samples(inputs, self.labels).using(Pixels(), self.experts[: task + 1])
                 self.selector.add_task(samples)
+                self.fitted_on.append(samples)
         return self
 
     def samples(self, inputs: Tensor | None = None) -> Samples:

@@ -17,9 +17,10 @@ GROUPS = {
     "objective": "objectives",
     "expert": "experts",
 }
+# On validation data, faster tuning raised the routing error of the Mahalanobis distance.
 PRESETS = {
     "fe-lof": {"selector": "lof", "features": "tuned"},
-    "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned"},
+    "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned:lr=1e-5"},
 }
 _DEFAULTS = {"selector": DEFAULT_SELECTOR, "features": "auto", "fusion": "calibrated"}
 

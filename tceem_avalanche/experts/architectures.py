@@ -30,7 +30,7 @@ class Architecture(Component):
     shape: tuple[int, ...]
 
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
-        """A fresh network. `pretrained` is False when saved weights are about to replace its own."""
+        """A fresh network. `pretrained` is False when saved weights will replace its own."""
         raise NotImplementedError
 
     def chosen_for(self, samples: Samples) -> "Architecture":

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import check_timm_name, timm_network
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.pretrained import DEFAULT_BACKBONE, in_unit_range
+from tceem_avalanche.features.small_cnn import small_cnn
 from tceem_avalanche.features.trunk import split_network
 from tceem_avalanche.features.tuning import tune
 from tceem_avalanche.options import Count, Index, Positive
@@ -56,7 +56,7 @@ class FineTuned(Features):
         backbone: str | nn.Module = "auto",
         size: Count = 112,
         blocks: Count | None = None,
-        epochs: Index = 2,
+        epochs: Index = 1,
         optimizer: Literal["adam", "sgd"] = "adam",
         lr: Positive | None = None,
         batch: Count = 32,
@@ -124,7 +124,7 @@ class FineTuned(Features):
             inputs = torch.Size(self.shape).numel()
             return nn.Sequential(nn.Flatten(), nn.Linear(inputs, 256), nn.ReLU())
         if self.backbone == "cnn":
-            return _small_cnn(self.shape)
+            return small_cnn(self.shape)
         return timm_network(self.backbone, self.size, 0, pretrained, self.normalise)
 
     def _tuned(self, samples: Samples) -> nn.Module:
@@ -176,15 +176,3 @@ class TaskExtractor(Features):
     def set_state(self, state: dict[str, Any]) -> None:
         TaskExtractor.__init__(self, state["recipe"], copy.deepcopy(state["recipe"].initial))
         self.network.load_state_dict(state["weights"])
-
-
-def _small_cnn(shape: tuple[int, ...]) -> nn.Module:
-    if len(shape) != 3:
-        raise TceemError(f"The cnn backbone needs images (channels, height, width), not {shape}.")
-    return nn.Sequential(
-        nn.Conv2d(shape[0], 16, 5, stride=2, padding=2),
-        nn.ReLU(),
-        nn.Conv2d(16, 32, 3, padding=1),
-        nn.ReLU(),
-        nn.AdaptiveAvgPool2d(4),
-    )

@@ -1,5 +1,6 @@
 """The leaderboard and the attack-detection tables, as text cells."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -36,11 +37,17 @@ def mean(runs: list[Record], name: str) -> float | None:
     return None if np.isnan(values).any() else float(values.mean())
 
 
+def _marks(runs: Iterable[Record]) -> str:
+    """What a reader must know about the data behind these runs."""
+    marks = set()
+    for run in runs:
+        marks.update(["synthetic data"] * run["synthetic"])
+        marks.update(["validation split"] * (run["config"]["split"] == "validation"))
+    return f" ({', '.join(sorted(marks))})" if marks else ""
+
+
 def stream_title(stream: str, runs: Runs) -> str:
-    first = next(iter(runs.values()))[0]
-    marks = ["synthetic data"] * first["synthetic"]
-    marks += ["validation split"] * (first["config"]["split"] == "validation")
-    return f"{stream} ({', '.join(marks)})" if marks else stream
+    return stream + _marks(next(iter(runs.values())))
 
 
 def accuracy_cell(runs: list[Record]) -> str:
@@ -100,23 +107,29 @@ def pad_tables(records: list[Record]) -> list[Table]:
     rates = {"apcer": "APCER", "apcer_worst": "Worst APCER", "bpcer": "BPCER", "acer": "ACER"}
     rates |= {"eer": "EER", "auroc": "AUROC"}
     frame = frame.astype(dict.fromkeys([*rates, "tdr"], float))
-    frame["stream"] = [stream_title(stream, streams[stream]) for stream in frame["stream"]]
     tables = []
     for fdr, part in frame.groupby("fdr"):
         columns = part.groupby(["stream", "test_set"], sort=False)["resolved"].all()
         tdr = part.groupby(["method", "stream", "test_set"])["tdr"].mean()
-        header = [f"{s}: {t}{'' if ok else ' *'}" for (s, t), ok in columns.items()]
+        names = list(part["stream"].unique())
+        header = [
+            f"{s}: " * (len(names) > 1) + t + " *" * (not ok) for (s, t), ok in columns.items()
+        ]
         rows = [
             [method, *(_number(tdr.get((method, *column)), 100, 2) for column in columns.index)]
             for method in part["method"].unique()
         ]
-        note = f"* Fewer than {1 / fdr:.0f} bona fide samples cannot resolve this FDR: the figure is the TDR with no false detection."
+        note = (
+            f"* Fewer than {1 / fdr:.0f} bona fide samples cannot resolve this FDR: the figure is "
+            "the TDR with no false detection."
+        )
         title = f"True detection rate (%) at {100 * fdr:g}% false detection rate"
+        title += _marks(run for name in names for runs in streams[name].values() for run in runs)
         tables.append(Table(title, ["Method", *header], rows, [] if columns.all() else [note]))
     for stream, part in frame.groupby("stream", sort=False):
         means = part.groupby(["method", "test_set"], sort=False)[list(rates)].mean()
         rows = [[*key, *(_number(v, 100, 2) for v in row)] for key, row in means.iterrows()]
-        title = f"{stream}: error rates (%) at an attack probability of one half"
+        title = f"{stream_title(stream, streams[stream])}: error rates (%) at an attack probability of one half"
         tables.append(Table(title, ["Method", "Test set", *rates.values()], rows, [], (0, 1)))
     return tables
 

@@ -8,7 +8,7 @@ from tceem_avalanche.selectors.base import InDomainModel
 
 
 class FeCAM(InDomainModel):
-    """Minus the squared Mahalanobis distance to the nearest class, each with a shrunk covariance."""
+    """Minus the squared Mahalanobis distance to the nearest class, with shrunk covariances."""
 
     def __init__(self, shrinkage: Fraction = 0.5) -> None:
         self.shrinkage = shrinkage

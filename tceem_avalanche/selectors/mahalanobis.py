@@ -9,7 +9,7 @@ from tceem_avalanche.selectors.base import InDomainModel
 class Mahalanobis(InDomainModel):
     """Minus the Mahalanobis distance to one Gaussian per task, the paper's other distance."""
 
-    def __init__(self, shrinkage: Fraction = 0.01) -> None:
+    def __init__(self, shrinkage: Fraction = 0.1) -> None:
         self.shrinkage = shrinkage
 
     def fit(self, samples: Samples) -> None:

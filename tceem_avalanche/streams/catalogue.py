@@ -45,6 +45,12 @@ class StreamSpec:
         return stream if self.experiences is None else stream.first(self.experiences)
 
 
+def data_folder(given: str | os.PathLike[str] | None) -> Path:
+    """The torchvision root: as given, else $TCEEM_DATA_DIR, else in the user's cache folder."""
+    folder = given or os.environ.get("TCEEM_DATA_DIR") or user_cache_path("tceem-avalanche")
+    return Path(folder).expanduser().absolute()
+
+
 def stream_specs(
     text: str,
     data_dir: str | os.PathLike[str] | None = None,
@@ -66,8 +72,7 @@ def stream_specs(
         raise TceemError(f"{error} Or give the path of a folder or a manifest that exists.")
     accepted = text_options.parameters(loader)
     if "data_dir" in accepted:
-        default = os.environ.get("TCEEM_DATA_DIR") or user_cache_path("tceem-avalanche")
-        options["data_dir"] = Path(data_dir or default).expanduser().absolute()
+        options["data_dir"] = data_folder(data_dir)
     if "experiences" in accepted:
         options, experiences = {"experiences": experiences or 5, **options}, None
     elif "experiences" in options:

@@ -110,6 +110,8 @@ class _Gathering:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[list[Tensor]]:
+        # A DataLoader first draws a seed for its workers; doing so too keeps the order the same.
+        torch.empty((), dtype=torch.int64).random_()
         for indices in self.loader._get_loader().batch_sampler:
             rows = torch.as_tensor(indices)
             yield [column.index_select(0, rows.to(column.device)) for column in self.columns]

@@ -82,7 +82,7 @@ class Stream:
         }
         benchmark = with_classes_timeline(with_task_labels(benchmark_from_datasets(**datasets)))
         for experience, name in zip(benchmark.train_stream, self.train, strict=True):
-            experience.task_name = name
+            experience.task_name, experience.class_names = name, self.classes
             if name in self.held_out:
                 experience.held_out = _dataset(self.held_out[name])
         for experience, (name, data) in zip(benchmark.test_stream, self.test.items(), strict=True):
