@@ -23,8 +23,14 @@ from tceem_avalanche.experts.modules import Head, as_one
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.references import TASK_LABELS
-from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, read_samples, source_of
-from tceem_avalanche.streams.naming import TaskNames
+from tceem_avalanche.streams.evaluating import EvaluationCursor
+from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, read_samples
+from tceem_avalanche.streams.naming import (
+    TaskNames,
+    class_count,
+    describe_inputs,
+    require_same_classes,
+)
 
 
 class TaskConditionedEnsemble(SupervisedTemplate):
@@ -46,6 +52,9 @@ class TaskConditionedEnsemble(SupervisedTemplate):
     seed : with a task's name, fixes its random numbers. By default, torch's initial seed.
     cache : keeps training features too, for other strategies on the same stream.
     """
+
+    adapted_dataset: Any
+    dataloader: Any
 
     def __init__(
         self,
@@ -100,8 +109,8 @@ class TaskConditionedEnsemble(SupervisedTemplate):
         self.true_task: int | None = None
         self._optimizer_spec, self._shared_cache = optimizer, cache
         self._task_cache: Cache | None = None
-        self._test_set: Samples | None = None
-        self._loaded: tuple[Tensor, int, int] | None = None
+        self._cursor: EvaluationCursor | None = None
+        self._logits = torch.zeros(0)
         self._cache = cache or Cache()
         self._names = TaskNames()
         self._is_prepared = False
@@ -121,7 +130,7 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             with seeded(self.seed, "evaluation"):  # so that evaluating never alters training
                 return super().eval(exp_list, **kwargs)
         finally:
-            self._test_set = self._loaded = self.mb_samples = self.mb_prediction = None
+            self._cursor = self.mb_samples = self.mb_prediction = None
 
     def forward(self) -> Tensor:
         learner = self.model.learner
@@ -172,6 +181,7 @@ class TaskConditionedEnsemble(SupervisedTemplate):
         self._task_cache = self._shared_cache or Cache(math.inf)
         samples = read_samples(self.adapted_dataset, self.device, self._task_cache, workers)
         growing.require_new_task(self.model, self._task, samples)
+        require_same_classes(self.experience, self.model)
         if (held_out := getattr(self.experience, "held_out", None)) is not None:
             samples.held_out = read_samples(held_out, self.device, self._task_cache, workers)
         if is_served(self.model, samples, self.precondition):
@@ -239,17 +249,16 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             cache, backbone = self._task_cache, learner.backbone
             fast = batched(loader, lambda s: s.samples(self.device, cache).features_of(backbone))
         self._reads_features = fast is not loader
-        self.dataloader = fit_for_batch_norm(
-            fast if fast is not loader else batched(loader), learner
-        )
+        self.dataloader = fit_for_batch_norm(batched(fast), learner)
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         if self._samples is not None:
             self._add_task(self._samples)
+            del self._expert
             if self.max_experts is not None:
                 own = None if isinstance(self.make_expert, Architecture) else self.make_expert
                 merging.cap_experts(self.model, self.max_experts, own, self.seed)
-            self._describe_inputs()
+            describe_inputs(self.experience, self.model)
         self._names.learned(self.experience, self._task)
         self._end_task()
         super()._after_training_exp(**kwargs)
@@ -260,17 +269,9 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             self.model, self._task, self._expert, samples, samples.classes, architecture, self.seed
         )
 
-    def _describe_inputs(self) -> None:
-        """Our own streams name their classes, and read images as the command line does."""
-        names = getattr(self.experience, "class_names", None)
-        if names and len(self.model.tasks) == 1:
-            self.model.class_names = list(names)
-            if source_of(self.adapted_dataset) is not None:
-                self.model.preprocessing = {"mean": 0.0, "std": 1.0}
-
     def _end_task(self) -> None:
         self.model.learner = self._samples = self._task_cache = None
-        vars(self).pop("_logits", None)
+        self._logits = self._logits.detach()
         if self._scope is not None:
             self._scope.close()
             self._scope = None
@@ -281,43 +282,30 @@ class TaskConditionedEnsemble(SupervisedTemplate):
 
     def _eval_exp(self, **kwargs: Any) -> None:
         self.true_task = self.model.position(self._names.for_test(self.experience))
-        source = source_of(self.adapted_dataset) if self.dataloader is self._in_order else None
-        self._test_set = source and source.samples(self.device, self._cache).unlabelled()
-        self._rows_read = 0
-        self._test_classes = 1 + max(
-            int(number)
-            for group in ("classes_seen_so_far", "future_classes")
-            for number in getattr(self.experience, group, None) or [0]
-        )
+        in_order = self.adapted_dataset if self.dataloader is self._in_order else None
+        self._cursor = EvaluationCursor(in_order, self.device, self._cache)
+        self._test_classes = class_count(self.experience)
         self.dataloader = batched(self.dataloader)
         super()._eval_exp(**kwargs)
 
     def _unpack_minibatch(self) -> None:
         super()._unpack_minibatch()
-        if not self.is_training:
-            self._loaded = self.mb_x, self.mb_x._version, self._rows_read
-            self._rows_read += len(self.mb_x)
+        if self._cursor is not None:
+            self._cursor.advance(self.mb_x)
 
     def _predict(self) -> Tensor:
         self.mb_samples = self.mb_prediction = None
         if not self.model.tasks:
             return torch.zeros(len(self.mb_x), self._width(1), device=self.device).log_softmax(1)
-        samples = self.mb_samples = self._batch_samples()
+        inputs = require_finite(self.mb_x)
+        known_rows = self._cursor.samples(inputs) if self._cursor else None
+        samples = self.mb_samples = known_rows or self.model.as_samples(inputs)
         if TASK_LABELS in self.model.selector.needs:
             samples.true_task = self.true_task
         self.mb_prediction = self.model.predict(samples)
         log_probs = self.mb_prediction.log_probs
         known = torch.arange(log_probs.shape[1], device=self.device)
         return without_never(spread(log_probs, known, self._width(len(known))))
-
-    def _batch_samples(self) -> Samples:
-        """The batch, joined to its test set's kept features unless a plugin has changed it."""
-        inputs = require_finite(self.mb_x)
-        if self._test_set is not None and self._loaded is not None:
-            loaded, version, start = self._loaded
-            if inputs is loaded and inputs._version == version:
-                return self._test_set.batch(inputs, start)
-        return self.model.as_samples(inputs)
 
     def _width(self, least: int) -> int:
         """Outputs enough for the loss function, which must also score classes not learned yet."""

@@ -60,12 +60,12 @@ def cumulative(**common: Any) -> Any:
     return training.Cumulative(**common)
 
 
-def ewc(strength: NonNegative = 100.0, **common: Any) -> Any:
+def ewc(strength: NonNegative = 1e12, **common: Any) -> Any:
     """Elastic weight consolidation."""
     return training.EWC(ewc_lambda=strength, **common)
 
 
-def online_ewc(strength: NonNegative = 700.0, decay: Fraction = 1.0, **common: Any) -> Any:
+def online_ewc(strength: NonNegative = 1e14, decay: Fraction = 1.0, **common: Any) -> Any:
     """EWC with one running importance."""
     return training.EWC(ewc_lambda=strength, mode="online", decay_factor=decay, **common)
 
@@ -75,12 +75,12 @@ def si(strength: NonNegative = 3000.0, damping: Positive = 0.1, **common: Any) -
     return training.Naive(plugins=[repairs.SynapticIntelligence(strength, damping)], **common)
 
 
-def mas(strength: NonNegative = 1.0, **common: Any) -> Any:
+def mas(strength: NonNegative = 1e4, **common: Any) -> Any:
     """Memory-aware synapses."""
     return training.MAS(lambda_reg=strength, **common)
 
 
-def lwf(alpha: NonNegative = 1.0, temperature: Positive = 2.0, **common: Any) -> Any:
+def lwf(alpha: NonNegative = 4.0, temperature: Positive = 2.0, **common: Any) -> Any:
     """Learning without forgetting."""
     return training.Naive(plugins=[repairs.LwF(alpha, temperature)], **common)
 

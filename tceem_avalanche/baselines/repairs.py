@@ -55,7 +55,7 @@ class BiC(BiCPlugin):
 
     def before_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
         editable = _EditableExperience.__new__(_EditableExperience)
-        vars(editable).update(vars(strategy.experience))
+        editable.__dict__.update(vars(strategy.experience))
         strategy.experience = editable
         super().before_train_dataset_adaptation(strategy, **kwargs)
         if len(editable.dataset) == 0:

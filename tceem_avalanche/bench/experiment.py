@@ -108,7 +108,7 @@ class _Runner:
             if text not in texts:
                 raise unknown_name("method in grid or labels", text, set(texts))
         points = {text: self._grid(text) for text in texts}
-        grids = []
+        grids: list[list[_Cell]] = []
         for spec in reversed(streams):  # the first is then still loaded when its runs begin
             fingerprint = WORKSPACE.load(spec, self.token)
             grids = [
@@ -197,8 +197,15 @@ class _Runner:
     def _run(self, cell: _Cell, seed: int, split: str, key: str) -> Run:
         experiment = self.experiment
         return Run(
-            *(cell.stream, cell.fingerprint, cell.method, seed, split),
-            *(experiment.device, experiment.fdr, experiment.threads, experiment.loggers),
+            stream=cell.stream,
+            fingerprint=cell.fingerprint,
+            method=cell.method,
+            seed=seed,
+            split=split,
+            device=experiment.device,
+            fdr=experiment.fdr,
+            threads=experiment.threads,
+            loggers=list(experiment.loggers),
             log_folder=self.store.log_folder(key).absolute(),
             token=self.token,
         )

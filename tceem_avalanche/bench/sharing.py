@@ -29,6 +29,12 @@ class SharingEnsemble(TaskConditionedEnsemble):
         settings = {name: value for name, value in self._settings.items() if name not in ignored}
         return self.seed, self._task, json.dumps(settings, sort_keys=True, default=str)
 
+    def _prepare(self, samples: Samples) -> None:
+        super()._prepare(samples)
+        if not self.model.tasks:  # shared experts must stand on the backbone that this run keeps
+            key = "architecture", self._key("selector", "features", "fusion", "code")
+            self.make_expert = samples.once(key, lambda: self.make_expert)
+
     def _train_expert(self, eval_streams: Any, **kwargs: Any) -> nn.Module:
         train = super()._train_expert
         if not isinstance(self.evaluator.loggers[0], SilentLogger):  # it is there to see training

@@ -107,7 +107,9 @@ class Samples:
         size = size or max(1, min(CHUNK, _BATCH_VALUES // self.first.numel()))
         source = self._source()
         if isinstance(source, Tensor):
-            yield from (batch.to(self.device) for batch in source.split(size))
+            parts = source.split(size)
+            for batch in track(parts, "Reading inputs") if len(parts) > 200 else parts:
+                yield batch.to(self.device)
             return
         workers = self._workers if len(self) > 4 * size else 0
         # A generator of its own, so that reading uses none of the caller's random numbers.

@@ -28,7 +28,7 @@ def write_livdet_layouts(root: Path, count: int = 1000, seed: int = 0) -> None:
         ):
             file = root / folder / name(number, kind)
             file.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(file, **({"quality": 95} if file.suffix == ".JPG" else {}))
+            Image.fromarray(image).save(file)
 
     def by_type(suffix: str, case: Callable[[str], str] = str) -> Callable[[int, str], str]:
         return lambda number, kind: f"{case(_FOLDERS[kind])}/{number}{suffix}"

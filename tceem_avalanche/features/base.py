@@ -43,7 +43,7 @@ class Features(Component):
         """Extractors with equal keys give equal output, so that one run serves them all."""
         state = {name: value for name, value in vars(self).items() if name != "base"}
         if all(isinstance(value, int | float | str | None) for value in state.values()):
-            return type(self), *sorted(state.items()), self.base and self.base.key
+            return Identity(type(self)), *sorted(state.items()), self.base and self.base.key
         return Identity(self)
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.backbone import check_timm_name, timm_network
 from tceem_avalanche.features.base import Features
@@ -42,7 +43,7 @@ class Timm(Features):
 
     @property
     def key(self) -> Hashable:
-        return type(self), self.model, self.size, self.pretrained, self.normalise
+        return Identity(type(self)), self.model, self.size, self.pretrained, self.normalise
 
     def get_state(self) -> dict[str, Any]:
         return {**vars(self), "network": dict(self.network.state_dict())}

@@ -129,7 +129,7 @@ def pad_tables(records: list[Record]) -> list[Table]:
     for stream, part in frame.groupby("stream", sort=False):
         means = part.groupby(["method", "test_set"], sort=False)[list(rates)].mean()
         rows = [[*key, *(_number(v, 100, 2) for v in row)] for key, row in means.iterrows()]
-        title = f"{stream_title(stream, streams[stream])}: error rates (%) at an attack probability of one half"
+        title = f"{stream_title(stream, streams[stream])}: rates (%), threshold 0.5"
         tables.append(Table(title, ["Method", "Test set", *rates.values()], rows, [], (0, 1)))
     return tables
 

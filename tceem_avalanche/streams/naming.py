@@ -1,10 +1,12 @@
-"""Which task an experience stands for, in our streams and in anyone's."""
+"""Which task and classes an experience stands for, in our streams and in anyone's."""
 
 from collections.abc import Sized
 from itertools import count
 from typing import Any
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.streams.loading import source_of
 
 
 class TaskNames:
@@ -38,6 +40,32 @@ class TaskNames:
         return self._learned.get(
             _number(experience), None if name in self._learned.values() else name
         )
+
+
+def class_count(experience: Any) -> int:
+    """How many classes the experience's stream has, as far as it says."""
+    groups = (getattr(experience, name, None) for name in ("classes_seen_so_far", "future_classes"))
+    return 1 + max((int(number) for group in groups for number in group or ()), default=0)
+
+
+def require_same_classes(experience: Any, ensemble: ExpertEnsemble) -> None:
+    names, known = getattr(experience, "class_names", ()), ensemble.class_names
+    if any(new.casefold() != old.casefold() for new, old in zip(names, known, strict=False)):
+        raise TceemError(
+            f"This stream numbers its classes {names}, but the ensemble {known}. Give the stream "
+            "the same classes, or add the data with tceem learn, which matches classes by name."
+        )
+
+
+def describe_inputs(experience: Any, ensemble: ExpertEnsemble) -> None:
+    """Our own streams name their classes, and read images as the command line does."""
+    if names := getattr(experience, "class_names", None):
+        ensemble.class_names = [*ensemble.class_names, *names[len(ensemble.class_names) :]]
+        if not ensemble.preprocessing and source_of(experience.dataset) is not None:
+            ensemble.preprocessing = {"mean": 0.0, "std": 1.0}
+    elif ensemble.class_names:
+        unnamed = range(len(ensemble.class_names), ensemble.num_classes)
+        ensemble.class_names = [*ensemble.class_names, *map(str, unnamed)]
 
 
 def _number(experience: Any) -> int:

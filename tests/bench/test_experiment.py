@@ -1,0 +1,201 @@
+import json
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from avalanche.training import Naive
+from distributed import LocalCluster
+from toys import run_tceem, tceem_command
+
+from tceem_avalanche import TceemError
+from tceem_avalanche.bench import executors, run_experiment
+from tceem_avalanche.results.store import Store
+from tceem_avalanche.strategy import TaskConditionedEnsemble
+
+CONFIG = """
+methods = ["tceem", "tceem:lof:features=pixels", "replay:memory=50"]
+seeds = 3
+experiences = 3
+threads = 1
+report = false
+training = { epochs = 3, expert = "mlp:hidden=16" }
+"""
+QUICK = {"experiences": 3, "training": {"epochs": 2, "expert": "mlp:hidden=16"}, "report": False}
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("config") / "experiment.toml").write_text(CONFIG)
+    return file
+
+
+@pytest.fixture(scope="module")
+def unbroken(config):
+    return run_experiment(config, out=config.parent / "unbroken")
+
+
+def assert_same(found, expected):
+    columns = ["method", "seed", "accuracy", "bwt", "ece", "retained_bytes"]
+    pd.testing.assert_frame_equal(found[columns], expected[columns], check_exact=True)
+
+
+def stored(out):
+    return {file: json.loads(file.read_text())["seconds"] for file in out.glob("runs/*.json")}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_figures_follow_their_definitions(config, unbroken):
+    for record in Store(config.parent / "unbroken").current():
+        matrix = np.array(record["matrix"])
+        assert record["accuracy"] == pytest.approx(matrix[2].mean())
+        assert record["bwt"] == pytest.approx(
+            (matrix[2, 0] - matrix[0, 0] + matrix[2, 1] - matrix[1, 1]) / 2
+        )
+        assert (
+            record["hardware"]["versions"]["avalanche-lib"] and record["config"]["method"]["expert"]
+        )
+    assert len(pd.read_csv(config.parent / "unbroken/results.csv")) == len(unbroken) == 9
+
+
+def test_experts_train_once_and_each_method_gets_what_it_would_alone(
+    config, unbroken, tmp_path, monkeypatch
+):
+    alone = run_experiment(config, methods="tceem:lof:features=pixels", out=tmp_path / "alone")
+    assert_same(alone, unbroken[1::3].reset_index())
+    calls, train = [], TaskConditionedEnsemble._train_expert
+    monkeypatch.setattr(
+        TaskConditionedEnsemble, "_train_expert", lambda *a, **k: calls.append(1) or train(*a, **k)
+    )
+    run_experiment(methods="tceem,tceem:ncm,tceem:msp,tceem:fusion=hard", out=tmp_path, **QUICK)
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_experiment_goes_on_where_it_was(stop, config, unbroken, tmp_path):
+    command = tceem_command("bench", config, "--out", tmp_path, "--seeds", 50)
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for(lambda: len(stored(tmp_path)) >= 2)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == (130 if stop == signal.SIGINT else -stop)
+    finished = stored(tmp_path)
+    assert_same(run_experiment(config, out=tmp_path), unbroken)
+    assert finished.items() <= stored(tmp_path).items()
+
+
+def test_two_jobs_give_the_same(config, unbroken, tmp_path):
+    assert_same(run_experiment(config, out=tmp_path, jobs=2), unbroken)
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same(config, unbroken, tmp_path, monkeypatch):
+    import os
+
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+    ) as cluster:
+        victims, write = [cluster.workers[0].pid], Store.write
+
+        def write_then_kill(self, record):
+            write(self, record)
+            if victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        monkeypatch.setattr(Store, "write", write_then_kill)
+        assert_same(
+            run_experiment(config, out=tmp_path, cluster=cluster.scheduler_address), unbroken
+        )
+    assert not victims
+
+
+def test_only_what_is_missing_or_changed_runs(tmp_path, monkeypatch):
+    runs, execute = [], executors.execute
+    monkeypatch.setattr(executors, "execute", lambda run: runs.append(run.seed) or execute(run))
+    settings = {**QUICK, "methods": "naive", "out": tmp_path}
+    for change in {}, {}, {"seeds": 2}, {"experiences": 2}, {"training": {"epochs": 1}}, {}:
+        run_experiment(**settings | change)
+    assert runs == [0, 1, 0, 0]
+    assert len(pd.read_csv(tmp_path / "results.csv")) == 2
+
+
+def test_a_grid_is_chosen_on_training_data_alone(tmp_path):
+    frame = run_experiment(
+        methods="naive", grid={"naive": {"lr": [1e-9, 0.03]}}, seeds=2, out=tmp_path, **QUICK
+    )
+    trials = pd.read_csv(tmp_path / "tuning.csv")
+    assert list(trials["split"]) == ["validation"] * 2
+    assert list(frame["grid_point"]) == [trials["grid_point"][trials["accuracy"].idxmax()]] * 2
+    assert list(frame["split"]) == ["test"] * 2
+
+
+def test_the_validation_stream_divides_the_training_data():
+    from tceem_avalanche.streams.standard import split_digits
+
+    stream = split_digits()
+    parts = stream.for_validation()
+    rows = [
+        sorted(map(str, np.concatenate([p["2-3"].inputs for p in side]).tolist()))
+        for side in ([parts.train, parts.test], [stream.train])
+    ]
+    assert rows[0] == rows[1]
+
+
+def test_own_strategies_join_from_python_and_by_import_path(tmp_path):
+    strategies = {"mine": lambda **common: Naive(**common), "theirs": "avalanche.training:Naive"}
+    frame = run_experiment(
+        methods="naive,mine,theirs", strategies=strategies, out=tmp_path, **QUICK
+    )
+    assert frame["accuracy"].notna().all() and frame["ece"].nunique() == 1
+
+
+def test_controls_and_loggers(tmp_path):
+    methods = "direct,slda:features=oriented,joint,tceem:members=2"
+    frame = run_experiment(methods=methods, loggers=["csv", "tensorboard"], out=tmp_path, **QUICK)
+    assert frame["error"].isna().all() and frame["accuracy"][0] > 0.95
+    logs = tmp_path / "logs" / frame["key"][3]
+    assert len(pd.read_csv(logs / "csv/eval_results.csv")) == 9
+    assert list(logs.glob("tensorboard/events*"))
+
+
+def test_a_failing_method_does_not_stop_the_others(tmp_path):
+    done = run_tceem("bench", "--methods", "direct:lof,naive", "--epochs", 1, "--out", tmp_path)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "needs a selector with class_scores" in done.stderr and "naive" in done.stdout
+    assert pd.read_csv(tmp_path / "results.csv")["accuracy"].notna().tolist() == [False, True]
+    assert "Failed runs" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"seed": 3}, "Did you mean 'seeds'"),
+        ({"seeds": 0}, "from 1 to 1000"),
+        ({"training": {"epoch": 3}}, "Did you mean 'epochs'"),
+        ({"methods": "naive,repaly"}, "Did you mean 'replay'"),
+        ({"methods": "replay:memry=5"}, "Did you mean 'memory'"),
+        ({"methods": "tceem:lof:neighbours=5"}, "Did you mean 'neighbors'"),
+        ({"methods": "tceem:lof:neighbors=many"}, "valid integer"),
+        ({"methods": "ewc", "grid": {"ewc": {"strength": [1, -1]}}}, "greater than or equal to 0"),
+        ({"methods": "ewc", "grid": {"ecw": {"strength": [1]}}}, "Did you mean 'ewc'"),
+        ({"streams": "split-minst"}, "Did you mean 'split-mnist'"),
+        ({"experiences": 9}, "has 5 experiences"),
+        ({"device": "gpu"}, "Cannot use the device"),
+    ],
+)
+def test_mistakes_are_refused_before_any_run(settings, message, tmp_path):
+    with pytest.raises(TceemError, match=message):
+        run_experiment(out=tmp_path / "out", **settings)
+    assert not (tmp_path / "out").exists()

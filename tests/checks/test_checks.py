@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+from tceem_avalanche import InDomainModel, check_selector, registry
+from tceem_avalanche.checks import CHECKS, run_checks
+from tceem_avalanche.errors import PluginError
+
+SPECS = [
+    *(
+        name
+        for name, found in registry.entries("selectors").items()
+        if found[0].dist.name == "tceem-avalanche"
+    ),
+    *(f"energy:calibration={c}" for c in ("temperature", "isotonic", "affine", "percentile")),
+    "reconstruction:normalise=true",
+]
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("spec", SPECS)
+def test_every_built_in_passes(spec, check):
+    check(spec.replace("ranpac", "ranpac:size=200"))
+
+
+def centre(self, samples):
+    self.centre = samples.features.mean(0)
+
+
+def distance(self, samples):
+    return (samples.features - self.centre).norm(dim=1)
+
+
+def unseeded(self, samples):
+    generator = torch.Generator()
+    generator.seed()
+    self.centre = samples.features.mean(0) + 0.1 * torch.randn(
+        samples.features.shape[1], generator=generator
+    )
+
+
+def mutating(self, samples):
+    centre(self, samples)
+    samples.features.mul_(2)
+
+
+def unsaveable(self, samples):
+    centre(self, samples)
+    self.function = distance
+
+
+FAULTS = {
+    "shape": {"score": lambda self, s: -distance(self, s)[:, None]},
+    "finite_scores": {"score": lambda self, s: (-distance(self, s)).exp().log()},
+    "separates_easy_tasks": {"score": distance},
+    "seeding": {"fit": unseeded},
+    "batch_independence": {"score": lambda self, s: -distance(self, s) / s.features.abs().mean()},
+    "one_class_tasks": {"fit": lambda self, s: centre(self, s) or s.classes[1]},
+    "tiny_tasks": {"fit": lambda self, s: centre(self, s) or s.features[20]},
+    "no_mutation": {"fit": mutating},
+    "state_round_trip": {"fit": unsaveable},
+}
+
+
+def selector(**methods):
+    return type(
+        "Mine",
+        (InDomainModel,),
+        {"fit": centre, "score": lambda self, s: -distance(self, s), **methods},
+    )
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_each_check_catches_its_fault_and_says_what_to_fix(check):
+    assert check.__doc__ in dict(run_checks(selector(**FAULTS[check.__name__])))[check.__name__]
+
+
+def test_check_selector_raises_only_on_failure(cli):
+    assert len(check_selector(selector())) == len(CHECKS)
+    with pytest.raises(PluginError, match="negate a distance"):
+        check_selector(selector(score=distance))
+    assert cli("check-selector", "lof:neighbors=5").stdout.count("ok ") == len(CHECKS)

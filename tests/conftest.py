@@ -1,0 +1,46 @@
+import os
+import sys
+from importlib import invalidate_caches
+
+import pytest
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from tceem_avalanche import registry
+from tceem_avalanche.cli import app
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def cli():
+    """Runs a command in this process and returns its result; errors are raised."""
+    return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Makes a package with the given source and selectors visible, as pip would."""
+    modules = []
+
+    def make(name, source, version="1.0", **selectors):
+        info = tmp_path / "site" / f"{name}-1.0.dist-info"
+        info.mkdir(parents=True, exist_ok=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
+        lines = [f"{entry} = {name}:{cls}" for entry, cls in selectors.items()]
+        (info / "entry_points.txt").write_text("\n".join(["[tceem_avalanche.selectors]", *lines]))
+        (info.parent / f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(info.parent)
+        modules.append(name)
+        invalidate_caches()
+        registry.entries.cache_clear()
+        return info
+
+    yield make
+    registry.entries.cache_clear()
+    for name in modules:
+        sys.modules.pop(name, None)

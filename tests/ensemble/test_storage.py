@@ -1,0 +1,166 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from sklearn.ensemble import IsolationForest
+from toys import blobs, inputs_of, small_model, stateful_model, strategy, trained
+
+from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
+from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
+
+STREAM = blobs(noise=2)
+INPUTS = inputs_of(STREAM.test)
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+EXPERT = "mlp:hidden=8"
+BUILT_IN = [
+    name
+    for name, found in registry.entries("selectors").items()
+    if found[0].dist.name == "tceem-avalanche"
+]
+PARTS = [
+    *({"selector": name} for name in BUILT_IN if name != "not-mine"),
+    *(
+        {"selector": f"energy:calibration={c}"}
+        for c in ("temperature", "isotonic", "affine", "percentile")
+    ),
+    {"selector": "not-mine", "objective": "not-mine:buffer=10"},
+    {"selector": "lof", "features": "tuned:epochs=1"},
+    {"selector": "ncm", "features": "pca:rank=5"},
+    {"selector": "ridge", "features": "lifted:size=40"},
+]
+CONTINUE = """
+import json, sys, torch
+from toys import blobs, strategy
+from tceem_avalanche import ExpertEnsemble
+
+for path in sys.argv[1:]:
+    learner = strategy(expert="mlp:hidden=8", ensemble=ExpertEnsemble.load(path))
+    learner.train(blobs(noise=2).benchmark().train_stream[1:])
+    learner.model.save(path)
+"""
+
+
+def test_another_process_continues_every_selector_as_one_run_would(tmp_path):
+    paths = [tmp_path / str(number) for number in range(len(PARTS))]
+    for path, parts in zip(paths, PARTS, strict=True):
+        trained(STREAM.first(1), expert=EXPERT, **parts).save(path)
+    subprocess.run(
+        [sys.executable, "-c", CONTINUE, *paths], check=True, cwd=FIXTURES.parent / "support"
+    )
+    for path, parts in zip(paths, PARTS, strict=True):
+        found, expected = ExpertEnsemble.load(path), trained(STREAM, expert=EXPERT, **parts)
+        torch.testing.assert_close(
+            found(INPUTS), expected(INPUTS), msg=str(parts), atol=1e-4, rtol=1e-4
+        )
+
+
+def test_the_format_1_fixture_opens_whole():
+    ensemble = ExpertEnsemble.load(FIXTURES / "format-1.safetensors")
+    expected = json.loads((FIXTURES / "format-1.json").read_text())
+    prediction = ensemble.predict(torch.tensor(expected.pop("inputs")))
+    assert (ensemble.task_names, ensemble.class_names) == (["0-1", "2-3"], ["even", "odd"])
+    for name, values in expected.items():
+        torch.testing.assert_close(
+            getattr(prediction, name), torch.tensor(values), atol=1e-2, rtol=1e-2
+        )
+
+
+def test_an_own_expert_class_needs_its_factory(tmp_path):
+    ensemble = trained(STREAM, expert=stateful_model, members=2)
+    ensemble.save(tmp_path)
+    assert torch.equal(
+        ExpertEnsemble.load(tmp_path, expert=stateful_model)(INPUTS), ensemble(INPUTS)
+    )
+    with pytest.raises(TceemError, match="Pass its factory"):
+        ExpertEnsemble.load(tmp_path)
+    with pytest.raises(TceemError, match="do not fit"):
+        ExpertEnsemble.load(tmp_path, expert=small_model)
+
+
+class Hoarder(InDomainModel):
+    def fit(self, samples):
+        self.kept = {1: (samples.features.numpy().mean(0), [None, "x", 2.5])}
+
+    def score(self, samples):
+        return -(samples.features - torch.from_numpy(self.kept[1][0])).norm(dim=1)
+
+
+def test_an_unregistered_plugin_must_be_passed(tmp_path):
+    ensemble = trained(STREAM, expert=EXPERT, selector=Hoarder())
+    ensemble.save(tmp_path)
+    with pytest.raises(TceemError, match=r"plugins=\[Hoarder\]"):
+        ExpertEnsemble.load(tmp_path)
+    assert torch.equal(ExpertEnsemble.load(tmp_path, plugins=[Hoarder])(INPUTS), ensemble(INPUTS))
+
+
+def test_state_that_cannot_be_saved_is_an_error_and_spares_the_old_file(tmp_path):
+    ensemble = trained(STREAM, expert=EXPERT)
+    ensemble.save(path := tmp_path / "model")
+    before = path.read_bytes()
+    ensemble.selector.models[0].helper = object()
+    with pytest.raises(TceemError, match=r"Subspace\.helper holds a object"):
+        ensemble.save(path)
+    with pytest.raises(TceemError, match="IsolationForest cannot be saved"):
+        trained(selector=SklearnDetector(IsolationForest(n_estimators=2))).save(path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda b: b[:-20],
+        lambda b: b[:-1] + bytes([b[-1] ^ 1]),
+        lambda b: b.replace(b"even", b"evil"),
+        lambda b: b"",
+    ],
+)
+def test_damage_is_noticed(tmp_path, damage):
+    (tmp_path / "model").write_bytes(damage((FIXTURES / "format-1.safetensors").read_bytes()))
+    with pytest.raises(TceemError, match="damaged"):
+        ExpertEnsemble.load(tmp_path / "model")
+
+
+def rewritten(path, **changes):
+    from tceem_avalanche.ensemble.storage import _digest
+
+    with safe_open(FIXTURES / "format-1.safetensors", "pt") as file:
+        header = file.metadata()
+    header |= {name: change(header[name]) for name, change in changes.items()}
+    tensors = load_file(FIXTURES / "format-1.safetensors")
+    save_file(tensors, path, header | {"sha256": _digest(header["ensemble"], tensors)})
+    return path
+
+
+def test_a_newer_format_says_so(tmp_path):
+    with pytest.raises(TceemError, match="newer format version 2"):
+        ExpertEnsemble.load(rewritten(tmp_path / "model", format_version=lambda _: "2"))
+
+
+def test_a_module_named_in_the_file_is_not_imported(tmp_path):
+    path = rewritten(tmp_path / "model", ensemble=lambda text: text.replace('"subspace"', '"this"'))
+    with pytest.raises(TceemError, match="not installed"):
+        ExpertEnsemble.load(path)
+    assert "this" not in sys.modules
+
+
+def test_two_writers_leave_a_whole_model(tmp_path):
+    ensembles = [trained(STREAM.first(count), expert=EXPERT) for count in (1, 2)]
+
+    def save_and_load(number):
+        ensembles[number % 2].save(tmp_path / "model")
+        return len(ExpertEnsemble.load(tmp_path / "model").tasks)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(save_and_load, range(24))) <= {1, 2}
+
+
+def test_a_continued_ensemble_keeps_its_parts():
+    with pytest.raises(TceemError, match="keeps its own selector"):
+        strategy(ensemble=trained(), selector="lof")

@@ -1,0 +1,94 @@
+import csv
+import json
+import re
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from toys import write_images
+
+from tceem_avalanche import TceemError
+from tceem_avalanche.bench import run_experiment
+from tceem_avalanche.report import write_report
+from tceem_avalanche.report.statistics import half_interval, paired_p_value
+from tceem_avalanche.report.tables import by_stream, leaderboard
+from tceem_avalanche.results.store import Store
+
+NAMES = ["<script>", "=1+1", "a_b&c", "$\\x$"]
+STORED = Path(__file__).parents[1] / "fixtures/results-1"
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def test_names_stay_text_everywhere(tmp_path):
+    for number, name in enumerate(NAMES):
+        write_images(tmp_path / "@data" / name, domain=number)
+    methods, out = ["tceem", "naive", "tceem:ncm", "replay"], tmp_path / "out"
+    labels, training = (
+        dict(zip(methods, NAMES, strict=True)),
+        {"epochs": 1, "expert": "mlp:hidden=4"},
+    )
+    run_experiment(
+        streams=tmp_path / "@data", methods=methods, labels=labels, training=training, out=out
+    )
+    page = Page((out / "report.html").read_text())
+    assert "script" not in page.tags and set(NAMES) <= set(page.texts)
+    assert len(page.links) == len(list(out.glob("figures/*.pdf"))) == 9
+    assert all(link.startswith("data:") for link in page.links)
+    with (out / "results.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert (rows[1]["stream"], rows[1]["method"]) == ("'@data", "'=1+1")
+    latex = (out / "tables.tex").read_text()
+    for escaped in r"\textless{}script\textgreater{}", r"a\_b\&c", r"\$\textbackslash{}x\$":
+        assert escaped in latex
+    assert r"\<script\>" in (out / "tables.md").read_text()
+    assert "±" not in (out / "tables.md").read_text()
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), min_size=2, max_size=9))
+def test_intervals_and_tests_agree_with_scipy(pairs):
+    first, second = zip(*pairs, strict=True)
+    if len(set(first)) > 1:
+        low, high = stats.t.interval(0.95, len(first) - 1, scale=stats.sem(first))
+        assert half_interval(first) == pytest.approx((high - low) / 2)
+    found = paired_p_value(dict(enumerate(first)), dict(enumerate((*second, 50))))
+    if len({a - b for a, b in pairs}) == 1:
+        assert found is None
+    else:
+        assert found == pytest.approx(stats.ttest_rel(first, second).pvalue)
+
+
+def test_format_1_results_open_whole(tmp_path, cli):
+    shutil.copytree(STORED, out := tmp_path / "out")
+    ((stream, runs),) = by_stream(Store(out).current()).items()
+    ours, naive = ([run["accuracy"] for run in runs[name]] for name in ("tceem", "naive"))
+    row = next(row for row in leaderboard(stream, runs).rows if row[0] == "tceem")
+    assert row[1].startswith(f"{50 * sum(ours):.2f} ± ")
+    assert row[2] == f"{stats.ttest_rel(ours, naive).pvalue:.2g}"
+    assert cli("report", out).exit_code == 0
+    assert re.search("(?s)synthetic data.*DET curves", (out / "report.html").read_text())
+
+
+def test_newer_or_missing_results_are_explained(tmp_path):
+    with pytest.raises(TceemError, match="no results"):
+        write_report(tmp_path)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/x.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(TceemError, match="newer format"):
+        write_report(tmp_path)
