@@ -9,13 +9,14 @@ from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
+from tceem_avalanche.experts.architectures import MLP
 from tceem_avalanche.streams.stream import Stream
 
 TRAIN, CALIBRATION, TEST = 500, 100, 300
-FEATURES = {"raw": "pixels", "pca": "pca-look-ahead", "default": "auto"}
-EXPERTS = {"raw": "mlp:layers=1:hidden=40", "pca": "mlp:layers=1:hidden=32:features=pca-look-ahead"}
-# The note does not give its batch size.
-BATCH = 32
+# The note gives neither its batch size nor whether its PCA is whitened. These two settings come
+# closest to its figures for MSP, NCM and FeCAM.
+BATCH = 64
+FEATURES = {"raw": "pixels", "pca": "pca-look-ahead:whiten=true", "default": "auto"}
 
 
 def drawn(data: Source, seed: int) -> Stream:
@@ -35,10 +36,10 @@ def drawn(data: Source, seed: int) -> Stream:
 
 
 def synthetic(seed: int) -> Source:
-    """Twenty Gaussian classes in 50 dimensions: means drawn with deviation 0.6, noise with 1."""
+    """Twenty Gaussian classes in 50 dimensions: means drawn with deviation 0.3, noise with 1."""
     generator = torch.Generator().manual_seed(seed)
     labels = torch.arange(20).repeat_interleave(TRAIN + CALIBRATION + TEST)
-    means = 0.6 * torch.randn(20, 50, generator=generator)
+    means = 0.3 * torch.randn(20, 50, generator=generator)
     return Source(means[labels] + torch.randn(len(labels), 50, generator=generator), labels)
 
 
@@ -69,14 +70,14 @@ class Harness:
         key = space, selector, fusion, objective
         if key not in self._arms:
             parts = {
-                "expert": EXPERTS.get(space, EXPERTS["raw"]),
                 "features": FEATURES[space],
                 "selector": selector,
                 "fusion": fusion,
                 "objective": objective,
             }
             strategy = SharingEnsemble(
-                settings=parts,
+                settings={**parts, "on_pca": space == "pca"},
+                expert=MLP(32, 1, FEATURES["pca"]) if space == "pca" else MLP(40, 1),
                 optimizer=lambda parameters: torch.optim.SGD(parameters, lr=0.1),
                 members=5,
                 train_epochs=10,

@@ -38,6 +38,7 @@ class Lesson:
     classes: list[str] | None = None
     epochs: int | None = None
     size: int | None = None
+    pad: bool | None = None
     skip_if_accuracy: float | None = None
     skip_if_shift: float | None = None
     max_experts: int | None = None
@@ -98,8 +99,8 @@ def _open(file: Path, lesson: Lesson) -> ExpertEnsemble:
 def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: Lesson) -> str:
     outputs = lesson.classes
     is_dnetpad = lesson.expert.lower().startswith("dnetpad")
-    is_new_pad = not ensemble.tasks and (is_dnetpad or looks_like_pad(records))
-    if is_new_pad or ensemble.class_names == PAD_CLASSES:
+    is_pad = is_dnetpad or looks_like_pad(records) if lesson.pad is None else lesson.pad
+    if (is_pad and not ensemble.tasks) or ensemble.class_names == PAD_CLASSES:
         ensemble.class_names, records = list(PAD_CLASSES), with_pad_labels(records)
         named = [Record(Path("--classes"), label) for label in outputs or PAD_CLASSES]
         outputs = [record.label for record in with_pad_labels(named)]

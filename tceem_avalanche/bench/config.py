@@ -27,6 +27,8 @@ def _comma_list(value: Any) -> Any:
 
 
 def _seed_list(value: Any) -> Any:
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
     if type(value) is not int:
         return value
     if not 1 <= value <= MAX_SEEDS:

@@ -10,6 +10,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 from tceem_avalanche.bench.config import Experiment
 from tceem_avalanche.bench.run import Run, execute
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.progress import console
 
 Results = Iterator[tuple[str, dict[str, Any]]]
 
@@ -60,7 +61,9 @@ def _on_cluster(runs: dict[str, Run], address: str) -> Results:
     except (OSError, ValueError) as error:
         raise TceemError(f"No Dask scheduler answers at {address} ({error}).") from None
     with client:
-        client.wait_for_workers(1)
+        if not client.nthreads():
+            console.print(f"Waiting for a worker to join {address}.")
+            client.wait_for_workers(1)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         has_gpus = any(worker["resources"].get("GPU") for worker in workers)
         futures = {}

@@ -35,6 +35,9 @@ def learn(
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="[default: 4, more for small data]")] = None,
     size: Annotated[int | None, Option(min=8, max=4096, help="A new model's image side.")] = None,
+    pad: Annotated[
+        bool | None, Option(help="Whether a new model detects attacks. [default: by the labels]")
+    ] = None,
     skip_if_accuracy: Annotated[
         float | None, Option(help="Add nothing if the model reaches this accuracy on DATA.")
     ] = None,
@@ -58,6 +61,7 @@ def learn(
         classes=_names(classes),
         epochs=epochs,
         size=size,
+        pad=pad,
         skip_if_accuracy=skip_if_accuracy,
         skip_if_shift=skip_if_shift,
         max_experts=max_experts,

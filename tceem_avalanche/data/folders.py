@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tceem_avalanche.data.manifest import read_manifest
-from tceem_avalanche.data.records import Record, natural_order, split_name
+from tceem_avalanche.data.records import IMAGE_SUFFIXES, Record, natural_order, split_name
 from tceem_avalanche.errors import TceemError
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
 _LAYOUTS = "domain/{train,test}/class/image or domain/class/image"
 
 

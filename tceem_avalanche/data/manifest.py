@@ -5,7 +5,7 @@ import io
 import math
 from pathlib import Path
 
-from tceem_avalanche.data.records import Record, split_name, words
+from tceem_avalanche.data.records import IMAGE_SUFFIXES, Record, split_name, words
 from tceem_avalanche.errors import TceemError
 
 MAX_BYTES = 2**30
@@ -57,12 +57,19 @@ def _table(text: str, file: Path) -> tuple[list[str], list[tuple[int, list[str]]
                     raise TceemError(f"{file} has two columns for {twice.pop()}. Remove one.")
                 data = [row for row in rows if row[1] != cells]
                 return names, _no_wider_than(len(names), data, file)
-            if len(cells) >= 3 and split_name(cells[0]) and Path(cells[2]).suffix:
+            if _is_headerless_row(cells):
                 return list(_HEADERLESS), _no_wider_than(6, [(number, cells), *rows], file)
     raise TceemError(
         f"Found no header in {file}. It needs the columns path and label, and may have domain, "
         "split, subject, attack_type, x, y and radius; or no header and split,label,path."
     )
+
+
+def _is_headerless_row(cells: list[str]) -> bool:
+    """Either sign is enough: a first row with a slip in it must not pass for a title."""
+    if len(cells) < 3 or not cells[2]:
+        return False
+    return bool(split_name(cells[0])) or Path(cells[2]).suffix.lower() in IMAGE_SUFFIXES
 
 
 def _is_comment(cells: list[str]) -> bool:

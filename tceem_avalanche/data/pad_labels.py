@@ -18,9 +18,10 @@ _ATTACK_TYPES = {
 
 
 def looks_like_pad(records: Sequence[Record]) -> bool:
-    """Whether attack types are given, or the labels include both bona fide and attack."""
+    """Whether the labels include bona fide and attack, or one of them beside attack types."""
     names = {"".join(words(label)) for label in {record.label for record in records}}
-    return any(r.attack_type for r in records) or bool(names & _BONA_FIDE and names & _ATTACK)
+    signs = names & _BONA_FIDE, names & _ATTACK, any(record.attack_type for record in records)
+    return sum(map(bool, signs)) >= 2
 
 
 def with_pad_labels(records: Sequence[Record], attacks: Iterable[str] = ()) -> list[Record]:
@@ -38,6 +39,6 @@ def with_pad_labels(records: Sequence[Record], attacks: Iterable[str] = ()) -> l
             raise TceemError(
                 f"Cannot tell whether the label {record.label!r} ({record}) is bona fide or an "
                 "attack. Spell it Live or Spoof. For a stream, attacks=NAME declares an attack "
-                "type, and pad=false turns attack detection off."
+                "type. If this is not attack detection, give pad=false, or --no-pad to learn."
             )
     return result

@@ -31,6 +31,12 @@ def with_splits(records: Sequence[Record], digests: Sequence[str], seed: int) ->
             is_copy = digests[row] in trained and not records[row].subject
             split = TEST if row in tested and not is_copy else TRAIN
             result[row] = replace(records[row], split=split)
+        trainable = {record.domain for record in result if record.split == TRAIN}
+        if untrained := {records[row].domain for row in rows} - trainable:
+            raise TceemError(
+                f"All subjects of the domain {untrained.pop()!r} fell on the test side. Add a "
+                "split column, or try another seed for the stream."
+            )
     _warn_of_leaks(result, digests)
     return result
 

@@ -159,6 +159,9 @@ def _features(
         return features, features
     if not features.task_local:
         features = copy.copy(features)
+    elif features.base is not None and not features.base.task_local:
+        features = copy.copy(features)
+        features.base = copy.copy(features.base)
     with seeded(seed, name, "features"):
         extractor = features.for_task(samples)
     # A pooled selector needs one feature space, so it stays with the first task's extractor.

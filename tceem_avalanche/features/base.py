@@ -36,7 +36,12 @@ class Features(Component):
 
     def for_task(self, samples: Samples) -> "Features":
         """The frozen extractor of this task. Extractors that learn return a new one."""
-        return self
+        base = self.base and self.base.for_task(samples)
+        if base is self.base:
+            return self
+        extractor = copy.copy(self)
+        extractor.base = base
+        return extractor
 
     @property
     def key(self) -> Hashable:

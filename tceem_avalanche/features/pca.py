@@ -15,10 +15,13 @@ from tceem_avalanche.options import Count
 class Projection(Features):
     """Coordinates in a fixed basis."""
 
-    def __init__(self, base: Features, moments: Moments, rank: int) -> None:
+    def __init__(self, base: Features, moments: Moments, rank: int, whiten: bool) -> None:
         self.base = base
         self.mean = moments.mean.float()
-        self.basis = torch.linalg.eigh(moments.covariance)[1].flip(1)[:, :rank].float().contiguous()
+        variances, axes = torch.linalg.eigh(moments.covariance)
+        if whiten:
+            axes = axes / (variances + 1e-6 * variances.max() + 1e-30).sqrt()
+        self.basis = axes.flip(1)[:, :rank].float().contiguous()
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) @ self.basis
@@ -30,15 +33,19 @@ class StreamingPCA(Features):
     needs = ("pooled statistics",)
     task_local = False
 
-    def __init__(self, rank: Count = 100, base: str | Features = "pixels") -> None:
-        self.rank = rank
+    def __init__(
+        self, rank: Count = 100, base: str | Features = "pixels", whiten: bool = False
+    ) -> None:
+        self.rank, self.whiten = rank, whiten
         self.base = as_features(base)
+        if type(self.base).for_task is not Features.for_task:
+            raise TceemError("PCA pools moments over tasks, so it needs a base that is fixed.")
         self.moments: Moments | None = None
 
     def for_task(self, samples: Samples) -> Features:
         assert self.base is not None
         self.moments = Moments(samples.features_of(self.base), self.moments)
-        return Projection(self.base, self.moments, self.rank)
+        return Projection(self.base, self.moments, self.rank, self.whiten)
 
 
 class LookAheadPCA(StreamingPCA):
@@ -57,6 +64,6 @@ class LookAheadPCA(StreamingPCA):
     def prepare(self, samples: Samples) -> Features:
         if self.moments is None or self.base is None:
             raise TceemError("pca-look-ahead needs the whole stream in advance. Use pca instead.")
-        projection = Projection(self.base, self.moments, self.rank)
+        projection = Projection(self.base, self.moments, self.rank, self.whiten)
         projection.needs, projection.task_local = self.needs, False
         return projection

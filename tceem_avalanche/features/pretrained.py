@@ -46,12 +46,15 @@ class Timm(Features):
         return Identity(type(self)), self.model, self.size, self.pretrained, self.normalise
 
     def get_state(self) -> dict[str, Any]:
+        if not hasattr(self, "network"):  # the selector never asked for features
+            return super().get_state()
         return {**vars(self), "network": dict(self.network.state_dict())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self.network = self._build(pretrained=False)
-        self.network.load_state_dict(state["network"])
+        if "network" in state:
+            self.network = self._build(pretrained=False)
+            self.network.load_state_dict(state["network"])
 
     def _build(self, pretrained: bool) -> nn.Module:
         network = timm_network(self.model, self.size, 0, pretrained, self.normalise)

@@ -99,11 +99,15 @@ class FineTuned(Features):
         return FineTuned, name, self.size, self.blocks, self.pretrained, self.normalise, self.seed
 
     def get_state(self) -> dict[str, Any]:
+        if not hasattr(self, "initial"):  # the selector never asked for features
+            return super().get_state()
         trunk = self.base.network.state_dict() if isinstance(self.base, Trunk) else {}
         return {**vars(self), "base": dict(trunk), "initial": dict(self.initial.state_dict())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
+        if "initial" not in state:
+            return
         self._assemble(False, torch.device("cpu"))
         self.initial.load_state_dict(state["initial"])
         if isinstance(self.base, Trunk):

@@ -30,6 +30,7 @@ def test_variants_read_alike(variant, tmp_path):
     [
         (b"", "no header"),
         (b"path,label\n", "lists no images"),
+        (b"trian,Live,1.png\ntrain,Live,2.png", "row 1 has the split 'trian'"),
         (b"path\n1.png", "no label column"),
         (b"path,label\n1.png,", "row 2 has no label"),
         (b"path,label\na,b.png,cat", "row 2 has more than 2 cells"),

@@ -32,6 +32,8 @@ PARTS = [
     {"selector": "not-mine", "objective": "not-mine:buffer=10"},
     {"selector": "lof", "features": "tuned:epochs=1"},
     {"selector": "ncm", "features": "pca:rank=5"},
+    {"selector": "ncm", "features": "lifted/pca:size=20"},
+    {"selector": "msp", "features": "timm"},
     {"selector": "ridge", "features": "lifted:size=40"},
 ]
 CONTINUE = """

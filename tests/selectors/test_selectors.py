@@ -81,7 +81,7 @@ def test_subspace_is_the_mahalanobis_distance_of_a_low_rank_gaussian():
         centred = QUERY - rows.mean(0)
         distances.append(noise * (centred @ np.linalg.inv(covariance) * centred).sum(1))
     np.testing.assert_allclose(
-        scores("subspace:rank=3:prior=10"), -np.log(np.min(distances, 0)), rtol=1e-3
+        scores("subspace:rank=3:prior=10:balance=0"), -np.log(np.min(distances, 0)), rtol=1e-3
     )
 
 
@@ -131,3 +131,22 @@ def test_the_temperature_of_known_probabilities_is_recovered():
     assert score_maps.best_temperature([5 * logits], [targets], around=1.0) == pytest.approx(
         5, rel=0.1
     )
+
+
+def test_a_small_task_keeps_its_inputs_beside_a_large_one():
+    random = np.random.default_rng(0)
+    # Two tasks with slowly falling spectra, whose covariances differ a little.
+    mixes = [
+        (np.eye(200) + 0.03 * random.normal(size=(200, 200))) / np.arange(1, 201)[:, None] ** 0.7
+        for _ in "ab"
+    ]
+    small, large, query = (
+        random.normal(size=(n, 200)) @ mixes[t] for n, t in ((60, 0), (2000, 1), (300, 0))
+    )
+    kept = []
+    for spec in "subspace:balance=0", "subspace":
+        own, other = (registry.create("selectors", spec) for _ in "ab")
+        own.fit(view(small, np.zeros(60, int)))
+        other.fit(view(large, np.zeros(2000, int)))
+        kept.append(float((own.score(view(query)) > other.score(view(query))).float().mean()))
+    assert kept[1] > kept[0] + 0.3
