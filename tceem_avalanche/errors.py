@@ -16,6 +16,10 @@ class NotTrainedError(TceemError, RuntimeError):
     """The ensemble has no task yet."""
 
 
+class NoLabelsError(TceemError, AttributeError):
+    """A selector asked for labels at prediction."""
+
+
 class TceemWarning(UserWarning):
     """The work goes on, but its result may not mean what the caller expects."""
 

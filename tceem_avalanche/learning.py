@@ -7,7 +7,7 @@ import torch
 
 from tceem_avalanche import options as text_options
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.folders import read_domain, read_domains
+from tceem_avalanche.data.folders import looks_like_domains, read_domain, read_domains
 from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
 from tceem_avalanche.data.records import TRAIN, Record
@@ -67,6 +67,11 @@ def _training_records(data: Path, name: str | None) -> dict[str, list[Record]]:
     """By domain. Where the data has a split, only its training part."""
     is_named = name or not data.is_file()
     records = read_domain(data, name or data.resolve().name) if is_named else read_domains(data)
+    if name is None and data.is_dir() and looks_like_domains(records):
+        raise TceemError(
+            f"{data} looks like domain/class/image. Learn each domain's folder in turn; or, if "
+            "its folders really are the classes, give --domain NAME."
+        )
     domains: dict[str, list[Record]] = {}
     for record in records:
         if record.split in ("", TRAIN):

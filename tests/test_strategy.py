@@ -277,3 +277,17 @@ def test_a_stream_that_numbers_the_classes_differently_is_refused():
     other = Stream({"new": STREAM.train["a"]}, STREAM.test, ["1", "0"])
     with pytest.raises(TceemError, match="numbers its classes"):
         trained(other, ensemble=trained())
+
+
+def test_a_selector_sees_no_labels_and_no_task_at_prediction():
+    seen = []
+
+    class Spy(SometimesNaN):
+        def score(self, samples):
+            seen.append((hasattr(samples, "labels"), samples.true_task))
+            return super().score(samples)
+
+    learner, benchmark = strategy(selector=Spy()), STREAM.benchmark()
+    learner.train(benchmark.train_stream)
+    learner.eval(benchmark.test_stream)
+    assert set(seen) == {(False, None)}

@@ -16,6 +16,7 @@ from torch import nn
 from tceem_avalanche.baselines import repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.evaluation.quiet import quiet_evaluator
 from tceem_avalanche.features.moments import require_square_fits
 from tceem_avalanche.options import Count, Fraction, NonNegative, Positive
 from tceem_avalanche.state import nbytes
@@ -134,7 +135,7 @@ def generative_replay(stream: Stream, latent: Count = 16, **common: Any) -> Any:
         model=generator,
         optimizer=torch.optim.Adam(generator.to(common["device"]).parameters(), 1e-3, fused=True),
         plugins=[GenerativeReplayPlugin(increasing_replay_size=True), BatchedLoading()],
-        evaluator=None,
+        evaluator=quiet_evaluator(),
         **{name: common[name] for name in ("train_mb_size", "train_epochs", "device")},
     )
     return training.GenerativeReplay(generator_strategy=vae, increasing_replay_size=True, **common)

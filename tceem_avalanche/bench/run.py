@@ -24,7 +24,7 @@ from tceem_avalanche.bench.methods import Built, Method
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
-from tceem_avalanche.evaluation.quiet import SilentLogger
+from tceem_avalanche.evaluation.quiet import SilentLogger, without_deprecations
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import declared_needs, nbytes
@@ -93,7 +93,12 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def execute(run: Run) -> dict[str, Any]:
     """The run's measurements, or its error. Only an interrupt is raised."""
-    with _ONE_AT_A_TIME, _threads(run.threads), tempfile.TemporaryDirectory() as scratch:
+    with (
+        _ONE_AT_A_TIME,
+        _threads(run.threads),
+        without_deprecations(),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         result: dict[str, Any] = {"hardware": _hardware(run.device)}
         try:
             with (

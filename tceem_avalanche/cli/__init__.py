@@ -46,7 +46,5 @@ def main() -> None:
 
 
 def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-    # Avalanche forces out deprecation warnings about its own calls, on which no user can act.
-    if not issubclass(category, DeprecationWarning):
-        kind = "Warning" if issubclass(category, TceemWarning) else category.__name__
-        print(f"{kind}: {message}", file=sys.stderr)
+    kind = "Warning" if issubclass(category, TceemWarning) else category.__name__
+    print(f"{kind}: {message}", file=sys.stderr)

@@ -60,6 +60,12 @@ def read_domains(path: Path) -> list[Record]:
     return [record for name in domains for record in read_domain(path / name, name)]
 
 
+def looks_like_domains(records: list[Record]) -> bool:
+    """Whether the supposed classes of one domain hold folders with the same names."""
+    inner = {(r.label, r.path.parent.name) for r in records if r.path.parent.name != r.label}
+    return len({name for _, name in inner}) < len(inner)
+
+
 def _require_exists(path: Path) -> None:
     if not path.exists():
         raise TceemError(f"There is no file or folder {path}. Check the path.")

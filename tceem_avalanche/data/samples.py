@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from tceem_avalanche.data.cache import Cache, Identity
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Samples:
     def labels(self) -> Tensor:
         """Class numbers, (n,). There are none at prediction."""
         if self._labels is None:
-            raise TceemError("Samples carry no labels at prediction; keep what you need in fit.")
+            raise NoLabelsError("Samples carry no labels at prediction; keep what you need in fit.")
         return self._labels
 
     @property

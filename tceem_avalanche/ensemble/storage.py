@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from tceem_avalanche.ensemble.task import Task
@@ -49,7 +49,7 @@ def save(ensemble: "ExpertEnsemble", path: str | PathLike[str]) -> None:
         "sha256": _digest(text, encoder.tensors),
     }
     with replacing(model_file(path)) as temporary:
-        save_file(encoder.tensors, temporary, header)
+        temporary.write_bytes(safetensors.torch.save(encoder.tensors, header))
 
 
 def load_into(

@@ -1,6 +1,8 @@
 """Training without Avalanche's logs."""
 
+import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from avalanche.core import SupervisedPlugin
@@ -17,6 +19,20 @@ class SilentLogger(BaseLogger):
 def quiet_evaluator(*metrics: Any) -> EvaluationPlugin:
     """An evaluator that prints nothing; `strategy.eval` still returns the metrics."""
     return EvaluationPlugin(*metrics, loggers=[SilentLogger()], collect_all=False)
+
+
+@contextmanager
+def without_deprecations() -> Iterator[None]:
+    """Hide Avalanche's warnings about its own calls, which it forces past every filter."""
+    show = warnings.showwarning
+
+    def show_others(message: Any, *details: Any, **more: Any) -> None:
+        if not str(message).startswith("Call to deprecated function"):
+            show(message, *details, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_others
+        yield
 
 
 class EpochProgress(SupervisedPlugin):

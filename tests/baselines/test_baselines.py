@@ -9,17 +9,16 @@ from toys import WIDTH, blobs, small_model, stateful_model
 from tceem_avalanche.baselines import BASELINES, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
 from tceem_avalanche.evaluation import retained_bytes
-from tceem_avalanche.evaluation.quiet import quiet_evaluator
+from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
 from tceem_avalanche.options import parameters
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams.loading import BatchedLoading
 
 STREAM = blobs(size=40)
-pytestmark = pytest.mark.filterwarnings("ignore:No loggers specified")
 
 
 def fit(build, stream=STREAM, make_model=small_model, extra=(), **options):
-    with seeded(0):
+    with seeded(0), without_deprecations():
         model = make_model(len(stream.classes))
         if "stream" in parameters(build):
             options["stream"] = stream

@@ -98,6 +98,7 @@ def test_skip_merge_cap_and_export(cli, data, model):
         (["learn", "b", "--selector", "lof"], "keeps its selector"),
         (["learn", "b", "--checkpoint", "model"], "Save the model's state_dict|does not fit"),
         (["predict", "a", "--out", "model"], "would overwrite"),
+        (["learn", "."], "looks like domain/class/image"),
         (["merge", "a"], "at least two"),
         (["forget", "z"], "Choose from: a"),
     ],
@@ -162,7 +163,6 @@ import itertools, os, shutil, signal, sys
 from pathlib import Path
 import tceem_avalanche.strategy
 from tceem_avalanche import ExpertEnsemble
-from tceem_avalanche.ensemble import storage
 from tceem_avalanche.learning import Lesson, learn_into
 
 data = Path(sys.argv[1])
@@ -171,21 +171,19 @@ learn_into(data / "warm-up", data / "b", lesson)
 for point in itertools.count():
     shutil.copy(data / "model", model)
     if os.fork() == 0:
-        steps, write = itertools.count(), storage.save_file
+        steps, write = itertools.count(), Path.write_bytes
 
         def step(event="", arguments=("victim",)):
             is_near = "victim" in str(arguments[:1]) or "Dog/9.png" in str(arguments[:1])
             if event in ("", "open", "os.rename", "os.remove") and is_near and next(steps) == point:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        def write_in_two(tensors, path, header):
-            write(tensors, path, header)
-            content = path.read_bytes()
-            path.write_bytes(content[: len(content) // 2])
+        def write_in_two(path, content):
+            write(path, content[: len(content) // 2])
             step()
-            path.write_bytes(content)
+            write(path, content)
 
-        storage.save_file = write_in_two
+        Path.write_bytes = write_in_two
         sys.addaudithook(step)
         learn_into(model, data / "b", lesson)
         os._exit(0)
