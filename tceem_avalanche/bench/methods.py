@@ -111,6 +111,11 @@ class Method:
         outside: list[Any] = []
         if "features" in self.parts:
             stream = through(self.parts["features"].create().prepare(first()).for_task(first()))
+            # Features of unit length are too small for a network's usual initialisation and rates.
+            reference = next(iter(stream.train.values())).inputs
+            centre = reference.mean(0)
+            scale = float((reference - centre).std()) or 1.0
+            stream = stream.with_inputs(lambda source: (source.inputs - centre) / scale)
         expert = expert.chosen_for(first()).prepare(first())
         if expert.features is not None:
             stream = through(expert.features)
