@@ -63,9 +63,11 @@ def _pooled(maps: Tensor, window: Tensor) -> Tensor:
 
 
 def _compressed(energy: Tensor) -> Tensor:
+    """The fourth root, at unit length."""
     energy = energy.flatten(1)
     # The floor keeps the root from blowing up rounding noise where there are no edges.
-    return F.normalize((energy + 1e-3 * energy.mean(1, keepdim=True)).sqrt_().sqrt_())
+    root = (energy + 1e-3 * energy.mean(1, keepdim=True)).sqrt_()
+    return (root / root.sum(1, keepdim=True).clamp_min(1e-24)).sqrt_()
 
 
 def _tone(images: Tensor) -> Tensor:

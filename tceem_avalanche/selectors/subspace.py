@@ -52,7 +52,8 @@ class Subspace(InDomainModel):
         features, distances = samples.features, []
         for mean, basis in zip(self.means, self.bases, strict=True):
             centred = features - mean
-            distances.append(centred.norm(dim=1).square() - (centred @ basis).square().sum(1))
+            # Not norm(): onnxruntime sums that too roughly for a difference of near equals.
+            distances.append(centred.square().sum(1) - (centred @ basis).square().sum(1))
         return self.offsets - torch.stack(distances, 1).clamp_min(self.floor).log()
 
     def distance(self, scores: Tensor) -> Tensor:
