@@ -1,6 +1,7 @@
 """Tables on standard output."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import Literal
 
 
 def print_table(
@@ -20,7 +21,8 @@ def print_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for number, name in enumerate(header):
         is_text = text_columns is None or number in text_columns
-        table.add_column(name, justify="left" if is_text else "right", overflow="fold")
+        justify: Literal["left", "right"] = "left" if is_text else "right"
+        table.add_column(name, justify=justify, overflow="fold", no_wrap=number == 0)
     for row in rows:
         table.add_row(*row)
     console.print(f"\n{title}", style="bold")
