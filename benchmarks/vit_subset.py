@@ -16,6 +16,7 @@ def main() -> None:
     options.add_argument("--test", type=int, default=20, help="images per task")
     options.add_argument("--tasks", type=int, default=2)
     options.add_argument("--epochs", type=int, default=1)
+    options.add_argument("--neighbors", type=int, default=20)
     options.add_argument("--device", default="cpu")
     arguments = options.parse_args()
     torch.set_num_threads(arguments.threads)
@@ -27,10 +28,10 @@ def main() -> None:
     )
     tasks = torch.repeat_interleave(torch.tensor(list(map(len, stream.test.values()))))
     tuned, rows = f"paper:epochs={arguments.epochs}", []
-    for features in "paper:epochs=0", tuned, f"{tuned}:blocks=1":
+    for features in ["paper:epochs=0", *[tuned, f"{tuned}:blocks=1"] * bool(arguments.epochs)]:
         strategy = TaskConditionedEnsemble(
             expert="mlp",
-            selector="lof",
+            selector=f"lof:neighbors={arguments.neighbors}",
             features=features,
             train_epochs=20,
             seed=0,
