@@ -29,10 +29,13 @@ class SharingEnsemble(TaskConditionedEnsemble):
         settings = {name: value for name, value in self._settings.items() if name not in ignored}
         return self.seed, self._task, json.dumps(settings, sort_keys=True, default=str)
 
+    def _expert_key(self) -> Hashable:
+        return self._key("selector", "features", "fusion", "code")
+
     def _prepare(self, samples: Samples) -> None:
         super()._prepare(samples)
         if not self.model.tasks:  # shared experts must stand on the backbone that this run keeps
-            key = "architecture", self._key("selector", "features", "fusion", "code")
+            key = "architecture", self._expert_key()
             self.make_expert = samples.once(key, lambda: self.make_expert)
 
     def _train_expert(self, eval_streams: Any, **kwargs: Any) -> nn.Module:
@@ -40,8 +43,7 @@ class SharingEnsemble(TaskConditionedEnsemble):
         if not isinstance(self.evaluator.loggers[0], SilentLogger):  # it is there to see training
             return train(eval_streams, **kwargs)
         assert self._samples is not None
-        key = self._key("selector", "features", "fusion", "code")
-        return self._samples.once(key, lambda: train(eval_streams, **kwargs))
+        return self._samples.once(self._expert_key(), lambda: train(eval_streams, **kwargs))
 
     def _add_task(self, samples: Samples) -> None:
         add = super()._add_task
