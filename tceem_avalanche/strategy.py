@@ -19,6 +19,7 @@ from tceem_avalanche.ensemble.preconditions import Precondition, is_served
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.modules import Head, as_one
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.seeding import seeded
@@ -221,10 +222,11 @@ class TaskConditionedEnsemble(SupervisedTemplate):
 
     def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
         if self._samples is not None:
-            self._expert = self._train_expert(eval_streams, **kwargs)
+            self._expert, self._expert_error = self._train_expert(eval_streams, **kwargs)
 
-    def _train_expert(self, eval_streams: Any, **kwargs: Any) -> nn.Module:
+    def _train_expert(self, eval_streams: Any, **kwargs: Any) -> tuple[nn.Module, float | None]:
         dataset, trained = self.adapted_dataset, []
+        self._first_pass = FirstPass(len(dataset))
         for member in range(self.members):
             if member:
                 self._new_learner()
@@ -238,7 +240,11 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             assert self.model.learner is not None
             trained.append(self.model.learner)
         self.adapted_dataset = dataset
-        return as_one(trained)
+        return as_one(trained), self._first_pass.error
+
+    def _after_forward(self, **kwargs: Any) -> None:
+        self._first_pass.see(self.mb_output, self.mb_y)
+        super()._after_forward(**kwargs)
 
     def _speed_up_loader(self) -> None:
         learner, loader = self.model.learner, self.dataloader
@@ -266,7 +272,14 @@ class TaskConditionedEnsemble(SupervisedTemplate):
     def _add_task(self, samples: Samples) -> None:
         architecture = self.make_expert if isinstance(self.make_expert, Architecture) else None
         growing.add_task(
-            self.model, self._task, self._expert, samples, samples.classes, architecture, self.seed
+            self.model,
+            self._task,
+            self._expert,
+            samples,
+            samples.classes,
+            architecture,
+            self.seed,
+            self._expert_error,
         )
 
     def _end_task(self) -> None:

@@ -38,7 +38,7 @@ class SharingEnsemble(TaskConditionedEnsemble):
             key = "architecture", self._expert_key()
             self.make_expert = samples.once(key, lambda: self.make_expert)
 
-    def _train_expert(self, eval_streams: Any, **kwargs: Any) -> nn.Module:
+    def _train_expert(self, eval_streams: Any, **kwargs: Any) -> tuple[nn.Module, float | None]:
         train = super()._train_expert
         if not isinstance(self.evaluator.loggers[0], SilentLogger):  # it is there to see training
             return train(eval_streams, **kwargs)

@@ -95,7 +95,7 @@ class Samples:
     @property
     def first(self) -> Tensor:
         """One input, to tell shape and type by."""
-        return self.subset(torch.tensor([0])).inputs[0]
+        return next(self.subset(torch.tensor([0])).batches(1))[0]
 
     @property
     def inputs(self) -> Tensor:

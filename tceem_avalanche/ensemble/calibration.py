@@ -12,6 +12,7 @@ from tceem_avalanche.state import Component
 #: The temperature as a share of the spread of a task's own scores; chosen on validation data.
 SHARPNESS = 0.2
 MIN_HELD_OUT = 3
+_FEW_ERRORS = 10
 _COLD = 1e-30
 
 
@@ -21,6 +22,9 @@ class Calibration(Component):
     With too few held-out samples they are unknown: 0, or empty.
     """
 
+    #: How much the selector's class scores count beside the expert, from 1/4 to 1.
+    class_weight = 1.0
+
     def __init__(
         self, temperature: float = 0.0, class_temperature: float = 0.0, scores: Tensor | None = None
     ) -> None:
@@ -28,11 +32,25 @@ class Calibration(Component):
         self.quantiles = torch.zeros(0) if scores is None else percentile(scores).x
 
     @classmethod
-    def fit(cls, scores: Tensor, class_scores: Tensor | None, targets: Tensor) -> "Calibration":
-        class_temperature = 0.0
-        if class_scores is not None and (prior := _temperature(class_scores.amax(1))):
-            class_temperature = best_temperature([class_scores], [targets], around=prior)
-        return cls(_temperature(scores), class_temperature, scores)
+    def fit(
+        cls,
+        scores: Tensor,
+        class_scores: Tensor | None,
+        targets: Tensor,
+        expert_error: float | None = None,
+    ) -> "Calibration":
+        """`expert_error` is the expert's on samples that were new to it, if that is known."""
+        result = cls(_temperature(scores), scores=scores)
+        if class_scores is None:
+            return result
+        if prior := _temperature(class_scores.amax(1)):
+            result.class_temperature = best_temperature([class_scores], [targets], around=prior)
+        if expert_error is not None:
+            # Full weight where the selector errs half as often. A few errors prove nothing.
+            wrong = int((class_scores.argmax(1) != targets).sum())
+            ratio = (expert_error * len(targets) + _FEW_ERRORS) / (2 * wrong + _FEW_ERRORS)
+            result.class_weight = min(1.0, max(0.25, ratio))
+        return result
 
     def familiarity(self, scores: Tensor) -> Tensor:
         """The share of the task's own inputs that score lower; strictly rising in the tail."""

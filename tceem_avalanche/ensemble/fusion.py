@@ -1,5 +1,6 @@
 """Rules that turn the selector's scores and the experts' votes into class probabilities."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -25,12 +26,16 @@ class Evidence:
     class_logits: Tensor | None
     #: Calibrated log-probabilities of each task's classes, given the task. (n, T, C)
     class_log_probs: Tensor | None
+    #: Up to 1; less for a task whose expert classifies as well as the selector does. (T,)
+    class_weights: Tensor
 
 
 class Fusion(Component):
     """Equation 1: the experts' probabilities, weighted by membership."""
 
     uses_experts = True
+    #: How many of the best tasks must be scored in full; the others may get no weight.
+    tasks_needed: float = math.inf
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         """(n, T); their softmax is the membership."""
@@ -45,9 +50,11 @@ class Calibrated(Fusion):
     """The default: a softmax of the scores at a temperature from held-out data.
 
     Where the selector scores classes, a task votes with the geometric mean of its expert's
-    probabilities and the selector's, the latter counting `weight` times. No result depends on the
-    scale of the scores.
+    probabilities and the selector's, the latter counting up to `weight` times. No result depends
+    on the scale of the scores.
     """
+
+    tasks_needed = 2
 
     def __init__(self, weight: NonNegative = 2.0) -> None:
         self.weight = weight
@@ -58,8 +65,8 @@ class Calibrated(Fusion):
     def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
         if evidence.class_log_probs is None:
             return experts
-        mean = (experts + self.weight * evidence.class_log_probs) / (1 + self.weight)
-        return mean.log_softmax(2)
+        weights = self.weight * evidence.class_weights[:, None]
+        return ((experts + weights * evidence.class_log_probs) / (1 + weights)).log_softmax(2)
 
 
 class Equation7(Fusion):
@@ -84,6 +91,8 @@ class Softmax(Fusion):
 class Hard(Fusion):
     """The best task alone. Tasks that tie share the weight."""
 
+    tasks_needed = 1
+
     def task_logits(self, evidence: Evidence) -> Tensor:
         return (evidence.scores < evidence.scores.amax(1, keepdim=True)) * NEVER
 
@@ -92,7 +101,7 @@ class TopK(Fusion):
     """The calibrated weights of the `k` best tasks."""
 
     def __init__(self, k: Count = 2) -> None:
-        self.k = k
+        self.k = self.tasks_needed = k
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         best = evidence.scores.topk(min(self.k, evidence.scores.shape[1])).values
@@ -101,6 +110,8 @@ class TopK(Fusion):
 
 class Product(Fusion):
     """The selector's posterior over (task, class), times the expert's probability."""
+
+    tasks_needed = 2
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         if evidence.class_logits is None:
@@ -129,10 +140,10 @@ def mix(log_membership: Tensor, votes: Tensor) -> Tensor:
     return without_never((log_membership[:, :, None] + votes).logsumexp(1).log_softmax(1))
 
 
-def spread(values: Tensor, classes: Tensor, width: int) -> Tensor:
-    """`values` (n, k) in the columns `classes` of (n, width); the other columns are `NEVER`."""
+def spread(values: Tensor, classes: Tensor, width: int, rest: float = NEVER) -> Tensor:
+    """`values` (n, k) in the columns `classes` of (n, width), and `rest` in the others."""
     columns = classes.expand(values.shape[0], -1)
-    return values.new_full((values.shape[0], width), NEVER).scatter(1, columns, values)
+    return values.new_full((values.shape[0], width), rest).scatter(1, columns, values)
 
 
 def without_never(logits: Tensor) -> Tensor:

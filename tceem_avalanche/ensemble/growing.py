@@ -44,6 +44,7 @@ def add_task(
     classes: Tensor,
     architecture: Architecture | None,
     seed: int,
+    expert_error: float | None = None,
 ) -> None:
     """Freeze `expert`, whose outputs stand for `classes`, and teach the selector its task."""
     experts = [*ensemble.experts, freeze(expert)]
@@ -62,10 +63,9 @@ def add_task(
     features, extractor = _features(ensemble, name, samples, architecture, seed)
     samples = samples.using(extractor, experts)
     samples.expert_classes = classes
-    selector = ensemble.selector.copy()
     with seeded(seed, name, "selector"):
-        selector.add_task(samples)
-        calibration = _calibrate(ensemble, selector, samples)
+        selector = _fitted(ensemble.selector, samples)
+        calibration = _calibrate(ensemble, selector, samples, expert_error)
     with seeded(seed, name, "sketch"):
         sketches = sketch(samples, architecture)
     seen, outputs = samples.classes, logits.shape[1]
@@ -168,7 +168,15 @@ def _features(
     return features if per_task else extractor, extractor
 
 
-def _calibrate(ensemble: "ExpertEnsemble", fitted: Selector, samples: Samples) -> Calibration:
+def _fitted(selector: Selector, samples: Samples) -> Selector:
+    selector = selector.copy()
+    selector.add_task(samples)
+    return selector
+
+
+def _calibrate(
+    ensemble: "ExpertEnsemble", fitted: Selector, samples: Samples, expert_error: float | None
+) -> Calibration:
     """Score the task's held-out part with a copy of the selector that has not seen it."""
     rest, held_out = samples.split()
     is_small = len(held_out) < MIN_HELD_OUT
@@ -176,8 +184,7 @@ def _calibrate(ensemble: "ExpertEnsemble", fitted: Selector, samples: Samples) -
     if is_small:  # nothing to calibrate on, but a faulty selector must still fail here
         held_out = samples
     elif rest is not samples:
-        trial = ensemble.selector.copy()
-        trial.add_task(rest)
+        trial = fitted.without(held_out, samples.classes) or _fitted(ensemble.selector, rest)
     view = held_out.unlabelled()
     if isinstance(trial, PerTask):
         trial, widths = trial.copy(), widths[-1:]
@@ -187,4 +194,5 @@ def _calibrate(ensemble: "ExpertEnsemble", fitted: Selector, samples: Samples) -
     if is_small:
         return Calibration()
     targets = torch.searchsorted(samples.classes, held_out.labels)
-    return Calibration.fit(scores[:, -1], class_scores[-1] if class_scores else None, targets)
+    own_classes = class_scores[-1] if class_scores else None
+    return Calibration.fit(scores[:, -1], own_classes, targets, expert_error)

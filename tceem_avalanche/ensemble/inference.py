@@ -24,38 +24,44 @@ class Inference:
     """One pass of `ensemble` over `samples`, among the tasks at the positions `chosen`."""
 
     def __init__(self, ensemble: "ExpertEnsemble", samples: Samples, chosen: list[int]) -> None:
-        self.ensemble, self.chosen = ensemble, chosen
-        self.tasks = [ensemble.tasks[position] for position in chosen]
+        self.ensemble, self._width = ensemble, ensemble.num_classes
         self.samples = samples.using(ensemble.selector_features, list(ensemble.experts))
-        widths = [len(task.seen) for task in ensemble.tasks]
-        scores, self._class_scores = read_selector(ensemble.selector, self.samples, widths)
-        self.scores = scores[:, chosen]
-        self._width = ensemble.num_classes
+        self._calibrations = [ensemble.tasks[position].calibration for position in chosen]
+        self.positions, self.scores, self._class_scores = self._read(chosen)
+        self.tasks = [ensemble.tasks[position] for position in self.positions]
 
     def evidence(self, scores: Tensor) -> Evidence:
+        temperature = shared_temperature(c.temperature for c in self._calibrations)
         calibrations = [task.calibration for task in self.tasks]
-        temperature = shared_temperature(c.temperature for c in calibrations)
         class_logits = class_log_probs = None
         if self._class_scores is not None:
-            fallback = shared_temperature(c.class_temperature for c in calibrations)
-            own = [c.class_temperature or fallback for c in calibrations]
-            class_logits = self._class_logits([temperature] * len(own))
-            class_log_probs = self._class_logits(own).log_softmax(2)
-        distances = self.ensemble.selector.distance(scores)
-        logits = _relative(scores, temperature)
-        return Evidence(scores, distances, logits, class_logits, class_log_probs)
+            fallback = shared_temperature(c.class_temperature for c in self._calibrations)
+            own = scores.new_tensor([[c.class_temperature or fallback] for c in calibrations])
+            parts = zip(self._class_scores, self.tasks, strict=True)
+            gaps = torch.stack([_class_gaps(part, task, self._width) for part, task in parts], 1)
+            unknown = gaps.isneginf()
+            class_logits = _scaled(gaps, temperature).masked_fill(unknown, NEVER)
+            class_log_probs = _scaled(gaps, own).masked_fill(unknown, NEVER).log_softmax(2)
+        return Evidence(
+            scores=scores,
+            distances=self.ensemble.selector.distance(scores),
+            logits=_scaled(scores - scores.amax(1, keepdim=True), temperature),
+            class_logits=class_logits,
+            class_log_probs=class_log_probs,
+            class_weights=scores.new_tensor([c.class_weight for c in calibrations]),
+        )
 
     def expert_votes(self, wanted: Tensor | None = None) -> Tensor:
         """Log-probabilities (n, T, C). Experts run on the rows where `wanted` (n, T) is true."""
-        votes = []
-        for column, (position, task) in enumerate(zip(self.chosen, self.tasks, strict=True)):
-            expert, classes = self.ensemble.experts[position], len(task.classes)
-            if wanted is None or wanted[:, column].all():
+        votes, counts = [], [] if wanted is None else wanted.sum(0).tolist()
+        for column, (position, task) in enumerate(zip(self.positions, self.tasks, strict=True)):
+            expert, classes = self.samples.experts[position], len(task.classes)
+            if wanted is None or counts[column] == len(wanted):
                 logits = self.samples.logits_of(expert)[:, :classes]
             else:
                 logits = self.scores.new_zeros(len(self.scores), classes)
-                (rows,) = torch.where(wanted[:, column])
-                if len(rows):
+                if counts[column]:
+                    (rows,) = torch.where(wanted[:, column])
                     logits[rows] = self.samples.subset(rows).logits_of(expert)[:, :classes]
             votes.append(spread(logits.log_softmax(1), task.classes, self._width))
         return torch.stack(votes, 1)
@@ -83,13 +89,11 @@ class Inference:
             familiarity=self._familiarity(),
         )
 
-    def _class_logits(self, temperatures: list[float]) -> Tensor:
-        assert self._class_scores is not None
-        logits = [
-            _on_expert_classes(_relative(self._class_scores[position], value), task, self._width)
-            for position, task, value in zip(self.chosen, self.tasks, temperatures, strict=True)
-        ]
-        return torch.stack(logits, 1)
+    def _read(self, chosen: list[int]) -> tuple[list[int], Tensor, list[Tensor] | None]:
+        """The positions of the tasks that take part, their scores and their class scores."""
+        widths = [len(task.seen) for task in self.ensemble.tasks]
+        scores, class_scores = read_selector(self.ensemble.selector, self.samples, widths)
+        return chosen, scores[:, chosen], class_scores and [class_scores[i] for i in chosen]
 
     def _familiarity(self) -> Tensor:
         if not self.ensemble.selector.task_local:
@@ -105,12 +109,14 @@ class Inference:
         return torch.stack(columns).amax(0)
 
 
-def _relative(scores: Tensor, temperature: float) -> Tensor:
-    return ((scores - scores.amax(1, keepdim=True)) / temperature).clamp_min(NEVER / 1e5)
+def _scaled(gaps: Tensor, temperature: Tensor | float) -> Tensor:
+    return (gaps / temperature).clamp_min(NEVER / 1e5)
 
 
-def _on_expert_classes(logits: Tensor, task: Task, width: int) -> Tensor:
+def _class_gaps(scores: Tensor, task: Task, width: int) -> Tensor:
+    """Class scores less their maximum, (n, C); -inf for the classes that the expert lacks."""
     if len(task.seen) == len(task.classes):
-        return spread(logits, task.seen, width)
+        return spread(scores - scores.amax(1, keepdim=True), task.seen, width, -math.inf)
     # An adopted expert knows classes that the selector has not met, so the selector stays out.
-    return spread(logits.new_zeros(logits.shape[0], len(task.classes)), task.classes, width)
+    undecided = scores.new_zeros(scores.shape[0], len(task.classes))
+    return spread(undecided, task.classes, width, -math.inf)

@@ -1,6 +1,7 @@
 """The ensemble: frozen experts, a selector and a fusion rule."""
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from os import PathLike
@@ -15,6 +16,7 @@ from tceem_avalanche.ensemble import growing, merging, storage
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction
+from tceem_avalanche.ensemble.shortlist import ShortlistedInference
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.errors import NotTrainedError, PluginError, TceemError, unknown_name
 from tceem_avalanche.experts.objectives import Objective
@@ -22,7 +24,8 @@ from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.selectors.per_task import DEFAULT_SELECTOR, PerTask, as_selector
 from tceem_avalanche.state import Component, convert_tensors
 
-_ROWS = 256
+#: A pass of prediction takes as many rows as hold this many values, within these bounds.
+_PASS_VALUES, _LEAST_ROWS, _MOST_ROWS = 2**22, 256, 2048
 
 
 class ExpertEnsemble(nn.Module):
@@ -115,20 +118,24 @@ class ExpertEnsemble(nn.Module):
         """
         samples = self.as_samples(inputs)
         _check_levels(min_confidence, min_margin, min_familiarity, self.selector.task_local)
-        chosen = self.positions(self.task_names if tasks is None else tasks)
+        chosen = list(range(len(self.tasks))) if tasks is None else self.positions(tasks)
+        is_long = groups is None and ShortlistedInference.applies(self, chosen)
+        values = max(math.prod(self.input_shape), len(chosen) * self.num_classes)
+        rows = min(_MOST_ROWS, max(_LEAST_ROWS, _PASS_VALUES // values))
 
         def passes() -> Iterator[Inference]:
             if isinstance(inputs, Samples):  # their features may be known already
-                parts = iter([samples]) if samples.is_batch else samples.chunks(_ROWS)
+                parts = iter([samples]) if samples.is_batch else samples.chunks(rows)
             else:
-                parts = map(Samples, samples.batches(_ROWS))
-            return (Inference(self, part, chosen) for part in parts)
+                parts = map(Samples, samples.batches(rows))
+            kind = ShortlistedInference if is_long else Inference
+            return (kind(self, part, chosen) for part in parts)
 
         summed: Iterable[Tensor | None] = repeat(None)
         if groups is not None:
             scores = [inference.scores for inference in passes()]
             summed = _group_sums(torch.cat(scores), groups).split(list(map(len, scores)))
-        result = Prediction.joined(list(map(Inference.predict, passes(), summed)))
+        result = Prediction.joined([p.predict(s) for p, s in zip(passes(), summed, strict=False)])
         result.abstained = (
             (result.confidence < min_confidence)
             | (result.margin < min_margin)

@@ -18,12 +18,12 @@ class Lifted(Features):
 
     def __call__(self, inputs: Tensor) -> Tensor:
         centred = F.normalize(inputs - inputs.mean(1, keepdim=True))
-        return random_relu(centred, self.size) * (2 / self.size) ** 0.5
+        return random_projection(centred, self.size).relu_().mul_((2 / self.size) ** 0.5)
 
 
-def random_relu(features: Tensor, size: int) -> Tensor:
-    """ReLU of a standard Gaussian projection that is the same in every process."""
-    return (features @ _projection(features.shape[1], size, features.device)).relu_()
+def random_projection(features: Tensor, size: int) -> Tensor:
+    """A standard Gaussian projection that is the same in every process."""
+    return features @ _projection(features.shape[1], size, features.device)
 
 
 @lru_cache(maxsize=4)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,12 +26,12 @@ class Oriented(Features):
 
     def __call__(self, inputs: Tensor) -> Tensor:
         images = as_images(inputs, "oriented")
-        responses = F.conv2d(_framed(images.mean(1, keepdim=True)), _constants(images.device)[0])
-        edges = torch.cat([responses, -responses], 1).relu_()
+        responses = F.conv2d(_framed(images.mean(1, keepdim=True)), _constants(images.device).edges)
+        edges = responses.relu_().permute(0, 2, 3, 1)
         return torch.cat([self._describe(edges), _tone(images)], 1)
 
     def _describe(self, edges: Tensor) -> Tensor:
-        return _compressed(_pooled(edges, _constants(edges.device)[1]))
+        return _compressed(_pooled(edges, _constants(edges.device).grid))
 
 
 class SecondOrder(Oriented):
@@ -41,9 +42,10 @@ class SecondOrder(Oriented):
     """
 
     def _describe(self, edges: Tensor) -> Tensor:
-        _, _, halve, filters, pool = _constants(edges.device)
-        power = (_pooled(edges, halve) @ filters).square_().unflatten(2, (2, 4, -1))
-        second = _compressed((power[:, :, 0] + power[:, :, 1]).sqrt_() @ pool)
+        constants = _constants(edges.device)
+        responses = _pooled(edges, constants.halve) @ constants.second
+        power = responses.square_().unflatten(2, (2, 4, -1))
+        second = _compressed((power[:, :, 0] + power[:, :, 1]).sqrt_() @ constants.pool)
         both = torch.cat([super()._describe(edges), _SECOND_ORDER_WEIGHT * second], 1)
         return both / math.hypot(1, _SECOND_ORDER_WEIGHT)
 
@@ -59,7 +61,9 @@ def _framed(grey: Tensor) -> Tensor:
 
 
 def _pooled(maps: Tensor, window: Tensor) -> Tensor:
-    return ((maps @ window).transpose(2, 3) @ window).flatten(2)
+    """From (n, side, side, maps) to (n, maps, cells). With the maps last it runs twice as fast."""
+    rows = (window.T @ maps.flatten(2)).unflatten(2, maps.shape[2:])
+    return (window.T @ rows).permute(0, 3, 2, 1).flatten(2)
 
 
 def _compressed(energy: Tensor) -> Tensor:
@@ -76,8 +80,16 @@ def _tone(images: Tensor) -> Tensor:
     return _TONE_WEIGHT * torch.cat([images.mean((2, 3)) / level, level.log()], 1)
 
 
+class _Constants(NamedTuple):
+    edges: Tensor
+    grid: Tensor
+    halve: Tensor
+    second: Tensor
+    pool: Tensor
+
+
 @cache
-def _constants(device: torch.device) -> tuple[Tensor, ...]:
+def _constants(device: torch.device) -> _Constants:
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         first = _gabors(6, wavelength=4.0, width=1.3).imag[:, None]
         second = _gabors(4, wavelength=3.5, width=1.4)
@@ -87,8 +99,9 @@ def _constants(device: torch.device) -> tuple[Tensor, ...]:
         matrix = F.conv2d(impulses, kernels, stride=2, padding=3).flatten(1)
         window = _window(7, 4, 0.55)
         grid, halve = _window(_SIDE, 5, 0.6), _window(_SIDE, 14, 0.4)
-        constants = first, grid, halve, matrix, torch.kron(window, window)
-        return tuple(constant.contiguous().to(device) for constant in constants)
+        signed = torch.cat([first, -first]).to(device, memory_format=torch.channels_last)
+        matrices = grid, halve, matrix, torch.kron(window, window)
+        return _Constants(signed, *(matrix.to(device) for matrix in matrices))
 
 
 def _gabors(count: int, wavelength: float, width: float) -> Tensor:

@@ -74,6 +74,13 @@ class Selector(_Scorer):
             "be taken out again. Train anew without it, or use a task-local selector."
         )
 
+    def without(self, held_out: Samples, classes: Tensor) -> "Selector | None":
+        """Optional: a copy that has not seen these samples of the latest task, of these classes.
+
+        It saves fitting a second time for calibration.
+        """
+        return None
+
     def copy(self) -> Self:
         """A copy that can be changed without touching this selector."""
         return copy.deepcopy(self)

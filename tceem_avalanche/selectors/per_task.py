@@ -47,6 +47,14 @@ class PerTask(Selector):
         scores = [view.scores_of(model.class_scores) for model, view in self._views(samples)]
         return None if any(part is None for part in scores) else scores
 
+    def scores_of_task(self, task: int, samples: Samples, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """One task's scores and class scores, for some rows."""
+        model, view = self.models[task], self._view(task, samples)
+        if view.is_batch:  # the scores of its whole test set are kept between evaluations
+            return task_score(model, view)[rows], view.scores_of(model.class_scores)[rows]
+        part = view.subset(rows)
+        return task_score(model, part), part.scores_of(model.class_scores)
+
     def distance(self, scores: Tensor) -> Tensor:
         return self.template.distance(scores)
 
@@ -60,8 +68,10 @@ class PerTask(Selector):
         return twin
 
     def _views(self, samples: Samples) -> Iterator[tuple[InDomainModel, Samples]]:
-        for task, model in enumerate(self.models):
-            yield model, samples.using(self.extractors[task], samples.experts[task : task + 1])
+        return ((model, self._view(task, samples)) for task, model in enumerate(self.models))
+
+    def _view(self, task: int, samples: Samples) -> Samples:
+        return samples.using(self.extractors[task], samples.experts[task : task + 1])
 
 
 def task_score(model: InDomainModel, samples: Samples) -> Tensor:

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.lifted import random_relu
+from tceem_avalanche.features.lifted import random_projection
 from tceem_avalanche.options import Count
 from tceem_avalanche.selectors.ridge import Ridge
 
@@ -33,4 +33,4 @@ class RanPAC(Ridge):
         self.weights = self._solve(self.penalty)
 
     def _design(self, features: Tensor) -> Tensor:
-        return random_relu(features, self.size)
+        return random_projection(features, self.size).relu_()

@@ -8,6 +8,8 @@ from tceem_avalanche.features.moments import require_square_fits
 from tceem_avalanche.options import Positive
 from tceem_avalanche.selectors.base import Selector
 
+_BLOCK = 512
+
 
 class Ridge(Selector):
     """Ridge regression on one-hot (task, class), from sums that are pooled over tasks.
@@ -34,14 +36,20 @@ class Ridge(Selector):
     def distance(self, scores: Tensor) -> Tensor:
         return (1 - scores).clamp_min(0)
 
+    def without(self, held_out: Samples, classes: Tensor) -> Selector:
+        trial = self.copy()
+        trial._accumulate(held_out, classes, sign=-1)
+        trial.weights = trial._solve(trial.penalty)
+        return trial
+
     def _design(self, features: Tensor) -> Tensor:
         return features
 
     def _regress(self, samples: Samples) -> Tensor:
         return self._design(samples.features) @ self.weights
 
-    def _accumulate(self, samples: Samples, classes: Tensor | None = None) -> None:
-        """Add a new task, or with `classes` more samples of the latest one."""
+    def _accumulate(self, samples: Samples, classes: Tensor | None = None, sign: int = 1) -> None:
+        """Add a new task, or with `classes` add or take away samples of the latest one."""
         if not self.widths:
             design = self._design(samples.features[:1])
             require_square_fits(design)
@@ -54,12 +62,18 @@ class Ridge(Selector):
             self.sums = torch.nn.functional.pad(self.sums, (0, len(classes)))
         for part in samples.chunks(4 * CHUNK):
             design = self._design(part.features)
-            self.gram.addmm_(design.T, design)
-            self.sums[:, -len(classes) :] += design.T @ (part.labels[:, None] == classes).float()
-        self.count += len(samples)
+            # The matrix is symmetric, so only the blocks of its lower triangle are summed.
+            for start in range(0, design.shape[1], _BLOCK):
+                end = start + _BLOCK
+                block = design[:, start:end].T
+                self.gram[start:end, :end].addmm_(block, design[:, :end], alpha=sign)
+            targets = (part.labels[:, None] == classes).float()
+            self.sums[:, -len(classes) :] += sign * (design.T @ targets)
+        self.count += sign * len(samples)
 
     def _solve(self, penalty: float) -> Tensor:
-        system = self.gram.double()
+        system = self.gram.double().tril_()
+        system += system.tril(-1).T
         # Sums in single precision are only this exact; the floor keeps the system definite.
         system.diagonal().add_(system.trace() * max(penalty / self.count, 2e-7) + 1e-30)
         weights = torch.cholesky_solve(self.sums.double(), torch.linalg.cholesky(system))

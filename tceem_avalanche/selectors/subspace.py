@@ -1,10 +1,18 @@
+from typing import Annotated, Any
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.options import Count, NonNegative, Positive
+from tceem_avalanche.selectors import mixture
 from tceem_avalanche.selectors.base import InDomainModel
 from tceem_avalanche.selectors.components import principal_components
+from tceem_avalanche.selectors.outline import Outline
+
+#: On validation data, smaller classes gained nothing from clusters.
+CLUSTERED_FROM = 1000
 
 
 class Subspace(InDomainModel):
@@ -21,40 +29,72 @@ class Subspace(InDomainModel):
     ----------
     rank : components per class, at most half the features and half the class's samples.
     prior : raises σ² as if this many samples had shown pure noise. It steadies small tasks.
+    clusters : in a class of 1,000 samples or more, the leading components follow a `Mixture` of
+        up to this many Gaussians.
+    shortlist : keep an `Outline`, so that among many tasks only the likely ones are scored.
     """
 
     def __init__(
-        self, rank: Count = 128, prior: Positive = 100.0, balance: NonNegative = 3.0
+        self,
+        rank: Count = 96,
+        prior: Positive = 100.0,
+        balance: NonNegative = 3.0,
+        clusters: Annotated[int, Field(ge=1, le=50)] = 8,
+        shortlist: bool = True,
     ) -> None:
         self.rank, self.prior, self.balance = rank, prior, balance
+        self.clusters, self.shortlist = clusters, shortlist
 
     def fit(self, samples: Samples) -> None:
         features, labels = samples.features, samples.labels
         classes, counts = labels.unique(return_counts=True)
-        fits = []
-        for label in classes:
-            rows = features[labels == label]
-            # With fewer components than samples, the subspace does not contain the samples.
-            fits.append(principal_components(rows, min(self.rank, min(rows.shape) // 2)))
+        groups = [features[labels == label] for label in classes]
+        # With fewer components than samples, the subspace does not contain the samples.
+        fits = [principal_components(rows, min(self.rank, min(rows.shape) // 2)) for rows in groups]
         spread = sum(fit.total for fit in fits) / len(fits)
         self.floor = 1e-6 * spread + 1e-30
         unseen = spread * self.prior * len(fits) / len(features) + self.floor
         self.means, self.bases, freedom = [fit.mean for fit in fits], [], []
-        for fit in fits:
+        self.mixtures: list[mixture.Mixture | None] = []
+        for rows, fit in zip(groups, fits, strict=True):
             residual = max(fit.total - float(fit.variances.sum()), 0.0)
             noise = (residual + unseen) / (features.shape[1] - len(fit.variances))
             trust = fit.variances / (fit.variances + noise)
             self.bases.append(fit.basis * trust.sqrt())
             freedom.append(trust.sum())
+            leading = fit.variances[trust > 0.5][: mixture.COMPONENTS]
+            self.mixtures.append(self._mixture(rows, fit.mean, self.bases[-1], leading, noise))
         self.offsets = self.balance * torch.stack(freedom) / counts
+        self.outline = Outline(features, len(classes), self.balance) if self.shortlist else None
 
     def class_scores(self, samples: Samples) -> Tensor:
-        features, distances = samples.features, []
-        for mean, basis in zip(self.means, self.bases, strict=True):
-            centred = features - mean
-            # Not norm(): onnxruntime sums that too roughly for a difference of near equals.
-            distances.append(centred.square().sum(1) - (centred @ basis).square().sum(1))
-        return self.offsets - torch.stack(distances, 1).clamp_min(self.floor).log()
+        features, columns = samples.features, []
+        for mean, basis, clusters in zip(self.means, self.bases, self.mixtures, strict=True):
+            along, distances = _project(features, mean, basis)
+            columns.append(distances if clusters is None else clusters(along, distances))
+        return self.offsets - torch.stack(columns, 1).clamp_min(self.floor).log()
 
     def distance(self, scores: Tensor) -> Tensor:
         return (-scores / 2).exp()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # A model saved before these parts existed goes on without them.
+        absent = {"clusters": 1, "shortlist": False, "outline": None}
+        super().set_state(absent | {"mixtures": [None] * len(state.get("means", ()))} | state)
+
+    def _mixture(
+        self, rows: Tensor, mean: Tensor, basis: Tensor, variances: Tensor, noise: float
+    ) -> mixture.Mixture | None:
+        if self.clusters == 1 or len(rows) < CLUSTERED_FROM or not len(variances):
+            return None
+        along, distances = _project(rows, mean, basis)
+        leading, distances = along[:, : len(variances)], distances.clamp_min(self.floor)
+        return mixture.Mixture(leading, distances, variances, noise, len(mean), self.clusters)
+
+
+def _project(features: Tensor, mean: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """The coordinates along `basis`, and the squared length that they leave."""
+    centred = features - mean
+    along = centred @ basis
+    # Not norm(): onnxruntime sums that too roughly for a difference of near equals.
+    return along, centred.square_().sum(1) - along.square().sum(1)
