@@ -14,6 +14,11 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
+def draws() -> tuple[float, float, float]:
+    """The next number of each generator, which tells whether any was drawn before."""
+    return float(torch.rand(())), np.random.random(), random.random()
+
+
 @contextmanager
 def seeded(*parts: object) -> Iterator[None]:
     """Seed torch, NumPy and `random` from `parts`, and put their states back afterwards."""

@@ -6,35 +6,28 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.samples import Samples, require_finite
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import growing, merging
 from tceem_avalanche.ensemble.fusion import spread, without_never
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition, is_served
-from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.evaluation.template import EnsembleEvaluation
 from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
 from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.modules import Head, as_one
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.seeding import seeded
-from tceem_avalanche.selectors.references import TASK_LABELS
-from tceem_avalanche.streams.evaluating import EvaluationCursor
-from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, read_samples
-from tceem_avalanche.streams.naming import (
-    TaskNames,
-    class_count,
-    describe_inputs,
-    require_same_classes,
-)
+from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, remembered
+from tceem_avalanche.streams.naming import TaskNames, describe_inputs, require_same_classes
+from tceem_avalanche.streams.reading import read_samples
 
 
-class TaskConditionedEnsemble(SupervisedTemplate):
+class TaskConditionedEnsemble(EnsembleEvaluation):
     """Per experience, train a fresh expert, add its task to the selector, and freeze both.
 
     `strategy.model` is the `ExpertEnsemble`. Other keyword arguments, such as `criterion`,
@@ -55,7 +48,6 @@ class TaskConditionedEnsemble(SupervisedTemplate):
     """
 
     adapted_dataset: Any
-    dataloader: Any
 
     def __init__(
         self,
@@ -96,7 +88,7 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             eval_mb_size=eval_mb_size,
             **kwargs,
         )
-        self.model: ExpertEnsemble = self.model.to(self.device)
+        self.model = self.model.to(self.device)
         if max_experts is not None:
             merging.require_in_domain_models(self.model)
         self.make_expert = as_expert_factory(expert)
@@ -104,13 +96,8 @@ class TaskConditionedEnsemble(SupervisedTemplate):
         self.seed = torch.initial_seed() if seed is None else seed
         #: Names of the experiences that needed no expert.
         self.skipped: list[str] = []
-        #: For metrics, during evaluation: the batch, its prediction, and the position of its task.
-        self.mb_samples: Samples | None = None
-        self.mb_prediction: Prediction | None = None
-        self.true_task: int | None = None
         self._optimizer_spec, self._shared_cache = optimizer, cache
         self._task_cache: Cache | None = None
-        self._cursor: EvaluationCursor | None = None
         self._logits = torch.zeros(0)
         self._cache = cache or Cache()
         self._names = TaskNames()
@@ -125,13 +112,6 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             self._end_task()
             self._train_cleanup()
             self.is_training = False
-
-    def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
-        try:
-            with seeded(self.seed, "evaluation"):  # so that evaluating never alters training
-                return super().eval(exp_list, **kwargs)
-        finally:
-            self._cursor = self.mb_samples = self.mb_prediction = None
 
     def forward(self) -> Tensor:
         learner = self.model.learner
@@ -246,6 +226,10 @@ class TaskConditionedEnsemble(SupervisedTemplate):
         self._first_pass.see(self.mb_output, self.mb_y)
         super()._after_forward(**kwargs)
 
+    def make_train_dataloader(self, *args: Any, **kwargs: Any) -> None:
+        super().make_train_dataloader(*args, **kwargs)
+        self._own_loader = self.dataloader  # a plugin may yet put another in its place
+
     def _speed_up_loader(self) -> None:
         learner, loader = self.model.learner, self.dataloader
         assert learner is not None
@@ -255,7 +239,11 @@ class TaskConditionedEnsemble(SupervisedTemplate):
             cache, backbone = self._task_cache, learner.backbone
             fast = batched(loader, lambda s: s.samples(self.device, cache).features_of(backbone))
         self._reads_features = fast is not loader
-        self.dataloader = fit_for_batch_norm(batched(fast), learner)
+        fast = batched(fast)
+        if self.members == 1 and self.train_epochs > 1 and loader is self._own_loader:
+            assert self._samples is not None
+            fast = remembered(fast, self._samples)
+        self.dataloader = fit_for_batch_norm(fast, learner)
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         if self._samples is not None:
@@ -288,42 +276,3 @@ class TaskConditionedEnsemble(SupervisedTemplate):
         if self._scope is not None:
             self._scope.close()
             self._scope = None
-
-    def make_eval_dataloader(self, *, shuffle: bool = False, **kwargs: Any) -> None:
-        super().make_eval_dataloader(shuffle=shuffle, **kwargs)
-        self._in_order = None if shuffle else self.dataloader
-
-    def _eval_exp(self, **kwargs: Any) -> None:
-        self.true_task = self.model.position(self._names.for_test(self.experience))
-        in_order = self.adapted_dataset if self.dataloader is self._in_order else None
-        self._cursor = EvaluationCursor(in_order, self.device, self._cache)
-        self._test_classes = class_count(self.experience)
-        self.dataloader = batched(self.dataloader)
-        super()._eval_exp(**kwargs)
-
-    def _unpack_minibatch(self) -> None:
-        super()._unpack_minibatch()
-        if self._cursor is not None:
-            self._cursor.advance(self.mb_x)
-
-    def _predict(self) -> Tensor:
-        self.mb_samples = self.mb_prediction = None
-        if not self.model.tasks:
-            return torch.zeros(len(self.mb_x), self._width(1), device=self.device).log_softmax(1)
-        inputs = require_finite(self.mb_x)
-        known_rows = self._cursor.samples(inputs) if self._cursor else None
-        samples = self.mb_samples = known_rows or self.model.as_samples(inputs)
-        if TASK_LABELS in self.model.selector.needs:
-            samples.true_task = self.true_task
-        self.mb_prediction = self.model.predict(samples)
-        log_probs = self.mb_prediction.log_probs
-        known = torch.arange(log_probs.shape[1], device=self.device)
-        return without_never(spread(log_probs, known, self._width(len(known))))
-
-    def _width(self, least: int) -> int:
-        """Outputs enough for the loss function, which must also score classes not learned yet."""
-        weights = getattr(self._criterion, "weight", None)
-        least = max(least, 0 if weights is None else len(weights))
-        if self.is_training:
-            return least
-        return max(least, self._test_classes, int(self.mb_y.max()) + 1)

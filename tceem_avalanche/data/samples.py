@@ -102,6 +102,11 @@ class Samples:
         """All raw inputs at once. Prefer `batches` unless they are few."""
         return torch.cat(list(self.batches(CHUNK)))
 
+    @property
+    def in_memory(self) -> Tensor | None:
+        """The raw inputs, if they are one tensor already."""
+        return self._inputs if isinstance(self._inputs, Tensor) else None
+
     def batches(self, size: int | None = None) -> Iterator[Tensor]:
         """The raw inputs in order, `size` at a time, on the device."""
         size = size or max(1, min(CHUNK, _BATCH_VALUES // self.first.numel()))

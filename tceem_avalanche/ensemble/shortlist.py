@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fusion import NEVER
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction

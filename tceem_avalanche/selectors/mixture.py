@@ -56,7 +56,9 @@ class Mixture(Component):
         self.whiteners, self.shifts = torch.cat(whiteners, 1), torch.cat(shifts)
         exponent = _WEIGHT / (dimensions + (_WEIGHT - 1) * width)
         self.volumes = (exponent * torch.stack(log_volumes)).exp()
-        self.volumes *= (distances / self(along, distances)).log().nanmean().exp()
+        # Repeated samples can lie on their cluster's mean, at no distance at all.
+        clustered = self(along, distances).maximum(distances / 100)
+        self.volumes *= (distances / clustered).log().mean().exp()
 
     def __call__(self, along: Tensor, distances: Tensor) -> Tensor:
         """`distances` (n,), with the part that the leading coordinates explain replaced."""

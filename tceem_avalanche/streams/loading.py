@@ -1,4 +1,4 @@
-"""Reading Avalanche datasets a batch at a time, where their data is a `Source`.
+"""Loading Avalanche datasets a batch at a time, where their data lies in tensors.
 
 Avalanche fetches one sample at a time through several layers, which costs more than training a
 small network. This module alone looks inside its datasets and loaders.
@@ -13,14 +13,13 @@ from avalanche.benchmarks.utils.data_loader import MultiDatasetDataLoader
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import default_collate
 
-from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.samples import Samples, require_finite
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.seeding import draws, seeded
 
-_IN_MEMORY_BYTES = 2**29
+_PROBES = 128
 
 
 def _locate(data: Any, offsets: dict[Source, int]) -> Tensor | None:
@@ -53,53 +52,6 @@ def source_of(dataset: Any) -> Source | None:
     return source if torch.equal(places, torch.arange(len(source))) else None
 
 
-class _Inputs(Dataset[Tensor]):
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, index: int) -> Tensor:
-        return torch.as_tensor(self.dataset[index][0])
-
-
-def read_samples(
-    dataset: Any, device: torch.device, cache: Cache | None = None, workers: int = 0
-) -> Samples:
-    """Any Avalanche dataset as `Samples`, under its evaluation transforms."""
-    if len(dataset) == 0:
-        return Samples(torch.zeros(0), torch.zeros(0, dtype=torch.long))
-    dataset = dataset.eval()
-    if (source := source_of(dataset)) is not None:
-        if isinstance(source.inputs, Tensor):
-            require_finite(source.inputs)
-        return source.samples(device, cache)
-    # The labels are read too: `targets` need not be what a target transform makes of them.
-    fits = torch.as_tensor(dataset[0][0]).nbytes * len(dataset) <= _IN_MEMORY_BYTES
-    loader = DataLoader(
-        dataset, 64, num_workers=workers, collate_fn=_stack, generator=torch.Generator()
-    )
-    inputs, labels = [], []
-    for batch, batch_labels in loader:
-        inputs.append(require_finite(batch) if fits else require_finite(batch)[:0].clone())
-        labels.append(batch_labels)
-        _require_one_shape([inputs[0].shape[1:], batch.shape[1:]])
-    kept = torch.cat(inputs) if fits else _Inputs(dataset)
-    return Samples(kept, torch.cat(labels), device=device, workers=workers)
-
-
-def _stack(items: list[Any]) -> tuple[Tensor, Tensor]:
-    inputs = [torch.as_tensor(item[0]) for item in items]
-    _require_one_shape([one.shape for one in inputs])
-    return torch.stack(inputs), torch.stack([torch.as_tensor(item[1]) for item in items])
-
-
-def _require_one_shape(shapes: list[torch.Size]) -> None:
-    if len(found := {tuple(shape) for shape in shapes}) > 1:
-        raise TceemError(f"The inputs differ in shape: {found}. Resize them in the transform.")
-
-
 class _Gathering:
     """An Avalanche loader's own batches of indices, taken from tensors."""
 
@@ -115,6 +67,38 @@ class _Gathering:
         for indices in self.loader._get_loader().batch_sampler:
             rows = torch.as_tensor(indices)
             yield [column.index_select(0, rows.to(column.device)) for column in self.columns]
+
+
+class _Remembering(_Gathering):
+    """Delivers samples as they were read once, for as long as they still read the same.
+
+    All of them are compared before the first epoch, and a few before each later one.
+    """
+
+    _step = 1
+    _is_steady = True
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        rows = range(0, len(self.columns[0]), self._step)
+        self._step = -(-len(self.columns[0]) // _PROBES)
+        parts = (rows[start : start + _PROBES] for start in range(0, len(rows), _PROBES))
+        self._is_steady = self._is_steady and all(map(self._read_the_same, parts))
+        return super().__iter__() if self._is_steady else iter(self.loader)
+
+    def _read_the_same(self, rows: range) -> bool:
+        with seeded("probe"):
+            untouched = draws()
+        with seeded("probe"):
+            batch = default_collate([self.loader.datasets[0][row] for row in rows])
+            # An augmentation draws random numbers even where it leaves a sample as it is.
+            is_random = draws() != untouched
+        stored = [column[list(rows)] for column in self.columns]
+        return not is_random and len(batch) == len(stored) and all(map(_is_same, batch, stored))
+
+
+def _is_same(value: Any, stored: Tensor) -> bool:
+    is_alike = isinstance(value, Tensor) and value.dtype == stored.dtype
+    return is_alike and torch.equal(value, stored.to(value.device))
 
 
 class _WithoutSingles:
@@ -137,16 +121,11 @@ def batched(loader: Any, inputs_of: Callable[[Source], Any] | None = None) -> An
 
     `inputs_of` gives what to deliver in place of a source's inputs.
     """
-    if not isinstance(loader, MultiDatasetDataLoader):
+    if not _is_plain(loader):
         return loader
     offsets: dict[Source, int] = {}
     parts: list[Any] = [_locate(dataset, offsets) for dataset in loader.datasets]
-    is_plain = loader.loader_kwargs["collate_fn"] is default_collate and all(
-        [a.name for a in dataset._data_attributes.values() if a.use_in_getitem]
-        == ["targets_task_labels"]
-        for dataset in loader.datasets
-    )
-    if not is_plain or any(part is None for part in parts):
+    if any(part is None for part in parts):
         return loader
     tables = [inputs_of(source) if inputs_of else source.inputs for source in offsets]
     if not all(isinstance(table, Tensor) for table in tables):
@@ -155,6 +134,32 @@ def batched(loader: Any, inputs_of: Callable[[Source], Any] | None = None) -> An
     labels = torch.cat([source.labels for source in offsets])[places]
     tasks = torch.cat([_task_labels(dataset) for dataset in loader.datasets])
     return _Gathering(loader, [_rows(tables, places), labels, tasks])
+
+
+def remembered(loader: Any, samples: Samples) -> Any:
+    """For a loader of the same data as `samples`: one that does not transform them again.
+
+    It falls back on `loader` if the training transforms differ from those that gave `samples`.
+    """
+    if not _is_plain(loader) or samples.in_memory is None or len(loader.datasets) != 1:
+        return loader
+    tasks = _task_labels(loader.datasets[0])
+    if len(tasks) != len(samples):
+        return loader
+    return _Remembering(loader, [samples.in_memory, samples.labels.cpu(), tasks])
+
+
+def _is_plain(loader: Any) -> bool:
+    """Whether the batches are stacked inputs, labels and task labels, and nothing else."""
+    return (
+        isinstance(loader, MultiDatasetDataLoader)
+        and loader.loader_kwargs["collate_fn"] is default_collate
+        and all(
+            [a.name for a in dataset._data_attributes.values() if a.use_in_getitem]
+            == ["targets_task_labels"]
+            for dataset in loader.datasets
+        )
+    )
 
 
 def _task_labels(dataset: Any) -> Tensor:
