@@ -15,7 +15,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A temporary path, whose file takes the place of `path` if the block ends well."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(8)}.part")
+    # A folder, so that it also holds any file that a library writes on the way.
+    folder = path.with_name(f".{path.name}.{secrets.token_hex(8)}.part")
+    folder.mkdir()
+    temporary = folder / path.name
     try:
         yield temporary
         with temporary.open("r+b") as written:
@@ -24,13 +27,15 @@ def replacing(path: Path) -> Iterator[Path]:
             shutil.copymode(path, temporary)
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
-def leftovers(path: Path) -> list[Path]:
-    """Temporary files of writers of `path`, which a killed process may have left."""
+def remove_leftovers(path: Path) -> None:
+    """Delete what writers of `path` left behind when they were killed."""
     path = path.resolve()
-    return [file for file in path.parent.glob(".*.part") if file.name[1:-22] == path.name]
+    for folder in path.parent.glob(".*.part"):
+        if folder.name[1:-22] == path.name:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def require_not_among(output: Path, inputs: Iterable[Path]) -> None:

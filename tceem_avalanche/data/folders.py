@@ -16,13 +16,16 @@ def image_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator
     """The images under `folder` in natural order, without hidden and system files."""
     if (real := folder.resolve()) in _above:  # a link back up
         return
-    for entry in sorted(os.scandir(folder), key=lambda e: (natural_order(e.name), e.name)):
-        if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
-            continue
+    for entry in _visible(folder):
         if entry.is_dir():
-            yield from image_files(Path(entry.path), _above | {real})
+            yield from image_files(folder / entry.name, _above | {real})
         elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
-            yield Path(entry.path)
+            yield folder / entry.name
+
+
+def _visible(folder: Path) -> list[os.DirEntry[str]]:
+    entries = sorted(os.scandir(folder), key=lambda e: (natural_order(e.name), e.name))
+    return [e for e in entries if e.name[0] != "." and e.name not in ("__MACOSX", "@eaDir")]
 
 
 def read_domain(path: Path, name: str) -> list[Record]:
@@ -32,7 +35,7 @@ def read_domain(path: Path, name: str) -> list[Record]:
         return [replace(record, domain=name) for record in read_manifest(path)]
     records = []
     for file in image_files(path):
-        folders = list(file.relative_to(path).parts[:-1])
+        folders = file.parts[len(path.parts) : -1]
         split = (split_name(folders[0]) if folders else None) or ""
         if len(folders) < 1 + bool(split):
             raise TceemError(f"{file} is in no class folder. Arrange the images as {_LAYOUTS}.")
@@ -51,8 +54,9 @@ def read_domains(path: Path) -> list[Record]:
             raise TceemError(f"{blank[0].row} has no domain. Fill it in for every row.")
         return [replace(record, domain=record.domain or path.stem) for record in records]
     # Files beside the domains' folders, such as a figure, belong to no domain.
-    parts = (file.relative_to(path).parts for file in image_files(path))
-    domains = list(dict.fromkeys(part[0] for part in parts if len(part) > 1))
+    folders = [entry.name for entry in _visible(path) if entry.is_dir()]
+    above = frozenset([path.resolve()])
+    domains = [name for name in folders if next(image_files(path / name, above), None)]
     if not domains:
         raise TceemError(f"There are no images in folders of {path}. Arrange them as {_LAYOUTS}.")
     if all(map(split_name, domains)):

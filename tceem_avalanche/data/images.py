@@ -3,11 +3,11 @@
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import current_process
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,11 +19,14 @@ from tceem_avalanche.data.records import Record
 from tceem_avalanche.errors import TceemError, listed
 from tceem_avalanche.progress import track
 
+T = TypeVar("T")
+
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
 IRIS_MARGIN = 5
 #: What Pillow raises for a missing, damaged or oversized file.
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_THREADS_FROM_BYTES = 8192
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _DEEP_MODES = {"I": 65535, "I;16": 65535, "I;16B": 65535, "I;16L": 65535, "F": 1}
 
@@ -59,7 +62,9 @@ class ImageFormat:
         with Image.open(record.path, formats=_FORMATS) as opened:
             if record.iris is None:  # lets JPEG decode at a fraction of its size
                 opened.draft(None, (2 * max(self.width, self.height),) * 2)
-            image = _upright(opened, record)
+            return self._tensor(_upright(opened, record))
+
+    def _tensor(self, image: Image.Image) -> Tensor:
         full_scale = _DEEP_MODES.get(image.mode, 255)
         if image.mode in _DEEP_MODES:
             image = Image.fromarray(np.asarray(image, dtype=np.float32))
@@ -81,7 +86,8 @@ class ImageFormat:
 
 
 def _upright(image: Image.Image, record: Record) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
     if record.iris is None:
         return image
     x, y, radius = record.iris
@@ -104,22 +110,34 @@ def _inspect(record: Record) -> Inspected | str:
             if record.iris is None:
                 opened.draft(None, (2 * SMALL_IMAGE,) * 2)
             image = _upright(opened, record)
-        is_grey = False
-        if max(image.size) <= SMALL_IMAGE:
-            colours = np.asarray(image.convert("RGB"))
-            is_grey = bool((colours == colours[..., :1]).all())
+            is_grey = max(image.size) <= SMALL_IMAGE and _is_grey(image)
     except UNREADABLE as error:
         return f"{record} ({why_unreadable(error)})"
     digest = hashlib.sha256(content + repr(record.iris).encode()).hexdigest()
     return Inspected(digest, image.size, is_grey)
 
 
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode == "L":
+        return True
+    colours = np.asarray(image.convert("RGB"))
+    return bool((colours == colours[..., :1]).all())
+
+
+def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
+    """`decode` of each record in order. Threads help only where decoding outweighs Python."""
+    sizes = [record.path.stat().st_size for record in records[:8] if record.path.is_file()]
+    if max(sizes, default=0) < _THREADS_FROM_BYTES:
+        yield from map(decode, records)
+        return
+    with ThreadPoolExecutor(loader_workers() + 1) as pool:
+        for start in range(0, len(records), 256):
+            yield from pool.map(decode, records[start : start + 256])
+
+
 def inspect_images(records: Sequence[Record]) -> list[Inspected]:
     """Decode every image once, and list all that are missing or damaged."""
-    with ThreadPoolExecutor(loader_workers() + 1) as pool:
-        batches = [records[start : start + 64] for start in range(0, len(records), 64)]
-        results = pool.map(lambda batch: list(map(_inspect, batch)), batches)
-        found = [one for part in track(results, "Checking images", len(batches)) for one in part]
+    found = list(track(decode_all(_inspect, records), "Checking images", len(records)))
     if problems := [result for result in found if isinstance(result, str)]:
         raise TceemError(
             f"{len(problems)} of {len(records)} images are missing or cannot be read. Repair or "
@@ -158,7 +176,7 @@ class ImageFiles(Dataset[Tensor]):
         records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]
         return ImageFiles(records, digests, self.shape)
 
-    def loaded_if_small(self, most_bytes: int = 2**26) -> "ImageFiles | Tensor":
+    def loaded_if_small(self, most_bytes: int = 2**28) -> "ImageFiles | Tensor":
         """Small images as one tensor, up to `most_bytes`; else these files."""
         shape = self.shape
         size = 4 * len(self) * shape.channels * shape.height * shape.width

@@ -8,7 +8,7 @@ from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.storage import model_file, require_model
-from tceem_avalanche.files import leftovers
+from tceem_avalanche.files import remove_leftovers
 from tceem_avalanche.progress import console
 
 
@@ -24,8 +24,7 @@ def locked(path: Path) -> Iterator[Path]:
         lock.acquire()
     try:
         # A killed writer's file may hold a domain that is about to be forgotten.
-        for leftover in leftovers(file):
-            leftover.unlink(missing_ok=True)
+        remove_leftovers(file)
         yield file
     finally:
         lock.release()

@@ -3,7 +3,6 @@
 import csv
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.folders import image_files
-from tceem_avalanche.data.images import UNREADABLE, ImageFormat, loader_workers, why_unreadable
+from tceem_avalanche.data.images import UNREADABLE, ImageFormat, decode_all, why_unreadable
 from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import Record
 from tceem_avalanche.ensemble.model import ExpertEnsemble
@@ -49,7 +48,7 @@ def write_predictions(
     """
     shape, records = image_format(ensemble), [r for path in inputs for r in _records(path)]
     ensemble.predict(torch.zeros(1, *ensemble.input_shape), **options)  # fails before `out` is lost
-    size = min(512, max(1, _BATCH_VALUES // torch.Size(ensemble.input_shape).numel()))
+    size = min(2048, max(1, _BATCH_VALUES // torch.Size(ensemble.input_shape).numel()))
     batches = [records[start : start + size] for start in range(0, len(records), size)]
 
     def read(record: Record) -> Tensor | str:
@@ -69,9 +68,8 @@ def write_predictions(
             )
         writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         writer.writeheader()
-        pool = stack.enter_context(ThreadPoolExecutor(loader_workers() + 1))
         for batch in batches if out is None else track(batches, "Classifying"):
-            images = list(pool.map(read, batch))
+            images = list(decode_all(read, batch))
             failed += sum(isinstance(image, str) for image in images)
             for row in _rows(ensemble, batch, images, options):
                 writer.writerow({name: spreadsheet_text(text) for name, text in row.items()})
@@ -99,7 +97,9 @@ def _rows(
         found = ensemble.predict(torch.stack(readable), **options)
         columns = found.labels, found.confidence, found.tasks, found.abstained, found.familiarity
         answers = zip(*(column.tolist() for column in columns), strict=True)
-    chosen = ensemble.positions(options.get("tasks") or ensemble.task_names)
+    names = ensemble.task_names
+    if options.get("tasks"):
+        names = [names[position] for position in ensemble.positions(options["tasks"])]
     for record, image in zip(records, images, strict=True):
         if isinstance(image, str):
             yield {"path": str(record.path), "abstained": "true", "error": image}
@@ -109,7 +109,7 @@ def _rows(
             "path": str(record.path),
             "label": ensemble.class_names[label] if ensemble.class_names else str(label),
             "confidence": f"{confidence:.6f}",
-            "domain": ensemble.tasks[chosen[task]].name,
+            "domain": names[task],
             "abstained": str(abstained).lower(),
             "familiarity": f"{familiarity:.4g}" if ensemble.selector.task_local else "",
         }

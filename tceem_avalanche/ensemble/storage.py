@@ -49,7 +49,13 @@ def save(ensemble: "ExpertEnsemble", path: str | PathLike[str]) -> None:
         "sha256": _digest(text, encoder.tensors),
     }
     with replacing(model_file(path)) as temporary:
-        temporary.write_bytes(safetensors.torch.save(encoder.tensors, header))
+        temporary.touch()  # safetensors makes its file private, whatever the umask
+        mode = temporary.stat().st_mode
+        try:
+            safetensors.torch.save_file(encoder.tensors, temporary, header)
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from None
+        temporary.chmod(mode)
 
 
 def load_into(

@@ -46,7 +46,8 @@ def heat_map(axes: Axes, values: Any, rows: list[str], columns: list[str]) -> No
         axes.set_yticks(range(len(rows)), rows, fontsize=7)
         for (row, column), value in np.ndenumerate(values):
             text, colour = f"{value:.0f}" * bool(np.isfinite(value)), "w" if value > 60 else "k"
-            axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
+            label = axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
+            label.set_in_layout(False)  # measuring each number is slow, and it lies inside anyway
 
 
 def matrices(runs: Runs) -> Figure:
