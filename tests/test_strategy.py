@@ -16,6 +16,7 @@ from toys import (
     blobs,
     foreign_benchmark,
     inputs_of,
+    outputs,
     small_model,
     stateful_model,
     strategy,
@@ -26,27 +27,11 @@ from tceem_avalanche import InDomainModel, TceemError
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost
 from tceem_avalanche.evaluation import routing_metrics
-from tceem_avalanche.evaluation.quiet import quiet_evaluator
+from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
 from tceem_avalanche.streams.stream import Stream
 
 STREAM = blobs()
 INPUTS = inputs_of(STREAM.test)
-
-
-class Outputs(SupervisedPlugin):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def after_eval_iteration(self, strategy, **kwargs):
-        self.seen.append(strategy.mb_output)
-
-
-def outputs(learner, experiences):
-    learner.plugins.append(plugin := Outputs())
-    learner.eval(experiences)
-    learner.plugins.remove(plugin)
-    return torch.cat(plugin.seen)
 
 
 def experience(inputs, labels):
@@ -152,6 +137,7 @@ def test_evaluation_during_training_uses_the_expert_in_training():
     assert plugin.count == 3 * 3 * 3
 
 
+@pytest.mark.filterwarnings("ignore:stream generator will be", "ignore:Metric .* not computed yet")
 def test_validation_stream_and_early_stopping():
     benchmark = benchmark_with_validation_stream(
         foreign_benchmark(stream := blobs(class_il=True)), 0.2
@@ -196,7 +182,8 @@ def test_a_scheduler_stays_bound_to_an_optimizer_object():
 )
 def test_usual_choices_work_in_class_il(options):
     stream = blobs(class_il=True)
-    assert accuracy(trained(stream, fusion="hard", **options), stream) > 0.9
+    with without_deprecations():
+        assert accuracy(trained(stream, fusion="hard", **options), stream) > 0.9
 
 
 def test_oracle_knows_the_test_sets_of_a_foreign_benchmark():

@@ -19,7 +19,7 @@ class Fourier(Features):
     task_local = False
 
     def __init__(
-        self, base: str | Features = "auto", size: Count = 4096, frequency: Positive = 0.8
+        self, base: str | Features = "auto", size: Count = 8192, frequency: Positive = 0.75
     ) -> None:
         self.base = as_features(base)
         self.size, self.frequency = size, frequency

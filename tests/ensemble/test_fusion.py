@@ -3,12 +3,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.neighbors import LocalOutlierFactor
-from toys import blobs, inputs_of, trained
+from toys import WIDTH, blobs, inputs_of, trained
 
-from tceem_avalanche import ExpertEnsemble, TceemError, registry
+from tceem_avalanche import ExpertEnsemble, Features, TceemError, registry
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.selectors.lof import LocalOutlierFactor as Lof
 from tceem_avalanche.selectors.ridge import Ridge
 from tceem_avalanche.selectors.subspace import Subspace
+from tceem_avalanche.streams.stream import Stream
 
 STREAM = blobs(noise=2.5, size=100)
 INPUTS = inputs_of(STREAM.test)
@@ -159,3 +161,21 @@ def test_bad_input_is_explained(default, inputs, options, message):
 def test_an_untrained_ensemble_says_so():
     with pytest.raises(TceemError, match="no task yet"):
         ExpertEnsemble()(INPUTS)
+
+
+def test_the_selectors_class_scores_count_less_beside_a_better_expert():
+    inputs = torch.randn(6000, WIDTH, generator=torch.Generator().manual_seed(0))
+    train, test = (Source(part, (part[:, 0] > 0).long()) for part in inputs.split(3000))
+    noisy = Source(train.inputs, train.labels.roll(1))
+    weights = []
+    for source in train, noisy:
+        stream = Stream({"a": source}, {"a": test}, ["0", "1"])
+        ensemble = trained(stream, selector="ncm", features=Blind(), train_epochs=1)
+        weights.append(ensemble.tasks[0].calibration.class_weight)
+    # The ratio of the errors, halved: next to none against chance, then chance against chance.
+    assert weights == [0.25, pytest.approx(0.5, abs=0.1)]
+
+
+class Blind(Features):
+    def __call__(self, inputs):
+        return inputs[:, 1:]

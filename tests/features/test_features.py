@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import rbf_kernel
 from torch import nn
 from toys import WIDTH, accuracy, blobs, inputs_of, trained
 
@@ -175,3 +176,11 @@ def test_streaming_pca_sees_the_past_only_and_look_ahead_says_so():
 
 def test_a_module_serves_as_features():
     assert accuracy(trained(features=nn.Linear(WIDTH, 10)), blobs()) > 0.95
+
+
+def test_fourier_features_approximate_the_gaussian_kernel():
+    rows = 7 * torch.randn(40, 6, generator=torch.Generator().manual_seed(0)) + 20
+    extractor = registry.create("features", "fourier:size=20000:frequency=1").prepare(Samples(rows))
+    features = Samples(rows).features_of(extractor)
+    expected = rbf_kernel(rows, gamma=0.5 / float(rows.var(0, correction=0).sum()))
+    assert (features @ features.T - torch.from_numpy(expected)).abs().max() < 0.04

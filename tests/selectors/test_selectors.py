@@ -10,20 +10,14 @@ from sklearn.covariance import ShrunkCovariance
 from sklearn.decomposition import PCA
 from sklearn.isotonic import IsotonicRegression
 from sklearn.neighbors import LocalOutlierFactor, NearestCentroid
-from toys import blobs, inputs_of, trained
+from toys import blobs, inputs_of, trained, view
 
-from tceem_avalanche import Samples, registry
-from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche import registry
 from tceem_avalanche.selectors import score_maps
 
 RANDOM = np.random.default_rng(0)
 TRAIN, QUERY = (RANDOM.normal(size=(n, 8)) * np.arange(1, 9) + 3 for n in (200, 30))
 LABELS = np.arange(200) % 2
-
-
-def view(inputs, labels=None):
-    labels = None if labels is None else torch.tensor(labels)
-    return Samples(torch.tensor(inputs).float(), labels).using(Pixels(), [])
 
 
 def scores(spec, train=TRAIN):
@@ -41,6 +35,14 @@ def test_lof_against_scikit_learn(size, neighbors):
     reference = LocalOutlierFactor(min(neighbors, size - 1), novelty=True).fit(TRAIN[:size])
     found = scores(f"lof:neighbors={neighbors}", TRAIN[:size])
     np.testing.assert_allclose(found, reference.score_samples(QUERY), rtol=1e-4)
+
+
+def test_lof_over_several_blocks_of_points():
+    train = np.random.default_rng(1).normal(size=(4100, 8)) * 5
+    model = registry.create("selectors", "lof")
+    model.fit(view(train, np.zeros(len(train), int)))
+    reference = LocalOutlierFactor(novelty=True).fit(train)
+    np.testing.assert_allclose(model.score(view(QUERY)), reference.score_samples(QUERY), rtol=1e-3)
 
 
 def test_gaussian_selectors_against_scikit_learn():
@@ -93,6 +95,20 @@ def test_ridge_task_by_task_equals_ridge_on_all_data():
     reference.fit(everything, np.eye(4)[np.r_[LABELS, LABELS + 2]])
     found = torch.cat(selector.class_scores(view(QUERY)), 1)
     np.testing.assert_allclose(found, reference.predict(QUERY), atol=1e-4)
+
+
+def test_wide_ridge_without_some_samples_equals_ridge_on_the_rest():
+    rows, queries = np.split(np.random.default_rng(1).normal(size=(230, 700)), [200])
+    selector = registry.create("selectors", "ridge")
+    selector.add_task(view(rows, LABELS))
+    trial = selector.without(view(rows[150:], LABELS[150:]), torch.tensor([0, 1]))
+    for model, count in (selector, 200), (trial, 150):
+        reference = linear_model.Ridge(
+            0.03 * (rows[:count] ** 2).sum(1).mean(), fit_intercept=False
+        )
+        reference.fit(rows[:count], np.eye(2)[LABELS[:count]])
+        (found,) = model.class_scores(view(queries))
+        np.testing.assert_allclose(found, reference.predict(queries), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,15 @@ import sys
 import numpy as np
 import torch
 from avalanche.benchmarks import nc_benchmark
+from avalanche.core import SupervisedPlugin
 from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from tceem_avalanche import TaskConditionedEnsemble
+from tceem_avalanche import Samples, TaskConditionedEnsemble
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
+from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.streams.stream import Stream
 
 WIDTH = 12
@@ -29,7 +31,7 @@ def blobs(tasks=3, size=60, class_il=False, noise=0.5, seed=0):
         inputs = centres[task, labels] + noise * torch.randn(size, WIDTH, generator=generator)
         return Source(inputs, labels + 2 * task * class_il)
 
-    train, test = ({"abcdefgh"[task]: source(task) for task in range(tasks)} for _ in range(2))
+    train, test = ({chr(ord("a") + task): source(task) for task in range(tasks)} for _ in range(2))
     return Stream(train, test, [str(c) for c in range(2 * tasks if class_il else 2)])
 
 
@@ -83,6 +85,27 @@ def trained(stream=None, **options):
 def accuracy(ensemble, stream):
     labels = torch.cat([source.labels for source in stream.test.values()])
     return float((ensemble(inputs_of(stream.test)).argmax(1) == labels).float().mean())
+
+
+class Outputs(SupervisedPlugin):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def after_eval_iteration(self, strategy, **kwargs):
+        self.seen.append(strategy.mb_output)
+
+
+def outputs(learner, experiences):
+    learner.plugins.append(plugin := Outputs())
+    learner.eval(experiences)
+    learner.plugins.remove(plugin)
+    return torch.cat(plugin.seen)
+
+
+def view(inputs, labels=None):
+    labels = None if labels is None else torch.tensor(labels)
+    return Samples(torch.tensor(inputs).float(), labels).using(Pixels(), [])
 
 
 def write_images(folder, classes=("cat", "dog"), count=10, domain=0, side=16, seed=0):

@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import blobs, inputs_of, outputs, strategy, trained
+
+from tceem_avalanche import ExpertEnsemble
+from tceem_avalanche.selectors.subspace import Subspace
+
+TASKS = 16
+STREAM = blobs(TASKS, size=40, noise=0.7)
+INPUTS = inputs_of(STREAM.test)
+EXPERT = "mlp:hidden=8:layers=1"
+
+
+@pytest.fixture(scope="module")
+def ensemble():
+    return trained(STREAM, expert=EXPERT)
+
+
+@pytest.fixture(scope="module")
+def in_full():
+    return trained(STREAM, expert=EXPERT, selector="subspace:shortlist=false")
+
+
+def test_it_answers_as_scoring_every_task_does(ensemble, in_full):
+    found, expected = ensemble.predict(INPUTS), in_full.predict(INPUTS)
+    assert (found.tasks == expected.tasks).float().mean() > 0.99
+    assert (found.labels == expected.labels).float().mean() > 0.99
+    assert (found.membership - expected.membership).abs().sum(1).mean() < 0.02
+    assert (found.familiarity - expected.familiarity).abs().mean() < 0.01
+    assert found.scores.isfinite().all() and found.scores.abs().max() < 100
+    torch.testing.assert_close(found.membership.sum(1), torch.ones(len(INPUTS)))
+
+
+def test_few_tasks_are_scored_in_full(ensemble, monkeypatch):
+    rows, score = [], Subspace.class_scores
+    monkeypatch.setattr(Subspace, "class_scores", lambda m, s: rows.append(len(s)) or score(m, s))
+    ensemble.predict(INPUTS)
+    assert 5 <= sum(rows) / len(INPUTS) < 6
+
+
+@given(rows=st.lists(st.integers(0, len(INPUTS) - 1), min_size=1, max_size=9))
+def test_an_answer_does_not_depend_on_the_rest_of_the_batch(ensemble, rows):
+    whole, part = ensemble.predict(INPUTS), ensemble.predict(INPUTS[rows])
+    for name in "scores", "membership", "confidence", "familiarity", "margin":
+        expected = getattr(whole, name)[rows]
+        torch.testing.assert_close(getattr(part, name), expected, atol=2e-3, rtol=1e-3)
+
+
+def test_evaluation_agrees_with_predicting(ensemble):
+    found = outputs(strategy(ensemble=ensemble, eval_mb_size=7), STREAM.benchmark().test_stream)
+    torch.testing.assert_close(found.exp(), ensemble(INPUTS).exp(), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("fusion", ["softmax", "top-k:k=8"])
+def test_rules_that_weigh_many_tasks_get_all_scores(ensemble, in_full, fusion):
+    changed = copy.copy(ensemble)
+    changed.fusion = ExpertEnsemble(fusion=fusion).fusion
+    torch.testing.assert_close(changed.predict(INPUTS).scores, in_full.predict(INPUTS).scores)
+
+
+def test_a_subset_equals_forgetting_the_others_and_survives_saving(ensemble, tmp_path):
+    fewer = copy.deepcopy(ensemble)
+    for name in "a", "f":
+        fewer.forget(name)
+    fewer.save(tmp_path)
+    expected = ExpertEnsemble.load(tmp_path).predict(INPUTS)
+    found = ensemble.predict(INPUTS, tasks=fewer.task_names)
+    torch.testing.assert_close(found.scores, expected.scores)
+    torch.testing.assert_close(found.log_probs, expected.log_probs)
+
+
+def test_a_merged_task_keeps_its_inputs(ensemble):
+    merged = copy.deepcopy(ensemble)
+    merged.merge(["a", "b"])
+    expected = (ensemble.predict(INPUTS).tasks - 1).clamp_min(0)
+    assert (merged.predict(INPUTS).tasks == expected).float().mean() > 0.99

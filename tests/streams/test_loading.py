@@ -1,0 +1,79 @@
+import random
+
+import pytest
+import torch
+from avalanche.core import SupervisedPlugin
+from toys import blobs, foreign_benchmark, strategy
+
+STREAM = blobs(1, size=300, class_il=True)
+RARE = STREAM.train["a"].inputs[7]
+
+
+class Batches(SupervisedPlugin):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def before_forward(self, strategy, **kwargs):
+        self.seen.append([part.tolist() for part in strategy.mbatch])
+
+
+class AvalanchesLoader(SupervisedPlugin):
+    def before_training_exp(self, strategy, **kwargs):
+        strategy.dataloader = Wrapped(strategy.dataloader)
+
+
+class Wrapped:
+    def __init__(self, loader):
+        self.loader = loader
+
+    def __iter__(self):
+        return iter(self.loader)
+
+    def __len__(self):
+        return len(self.loader)
+
+
+class Curriculum(SupervisedPlugin):
+    """A transform that does nothing in the first epoch, and counts its calls."""
+
+    shift = calls = 0
+
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def __call__(self, sample):
+        self.calls += 1
+        return sample + self.shift
+
+    def after_training_epoch(self, strategy, **kwargs):
+        self.shift += self.step
+
+
+def batches(transform, *plugins):
+    watchers = [Batches(), *plugins, *[transform] * isinstance(transform, SupervisedPlugin)]
+    benchmark = foreign_benchmark(STREAM, train_transform=transform)
+    strategy(plugins=watchers, train_epochs=6).train(benchmark.train_stream)
+    return watchers[0].seen
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Curriculum(0),
+        lambda: Curriculum(1),
+        lambda: lambda x: 2 * x,
+        lambda: lambda x: x + torch.randn_like(x),
+        lambda: lambda x: -x if random.random() < 0.002 else x,
+        lambda: lambda x: -x if torch.equal(x, RARE) else x,
+    ],
+    ids=["none", "later", "fixed", "random", "seldom", "one sample"],
+)
+def test_training_batches_are_avalanches_own(make):
+    assert batches(make()) == batches(make(), AvalanchesLoader())
+
+
+def test_a_steady_transform_is_not_run_in_every_epoch():
+    batches(counter := Curriculum(0))
+    assert 300 <= counter.calls < 3 * 300
