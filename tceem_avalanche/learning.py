@@ -10,13 +10,13 @@ from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.folders import looks_like_domains, read_domain, read_domains
 from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
-from tceem_avalanche.data.records import TRAIN, Record
+from tceem_avalanche.data.records import TRAIN, Record, split_name
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import checked_device
 from tceem_avalanche.ensemble import growing, merging
 from tceem_avalanche.ensemble.class_names import class_numbers
 from tceem_avalanche.ensemble.editing import locked
-from tceem_avalanche.ensemble.image_files import image_format
+from tceem_avalanche.ensemble.image_inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.recipe import ensemble_parts
@@ -32,6 +32,7 @@ class Lesson:
     """The options of ``tceem learn``."""
 
     domain: str | None = None
+    replace: bool = False
     selector: str | None = None
     expert: str = "auto"
     checkpoint: Path | None = None
@@ -51,22 +52,34 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
     checked_device(lesson.device)
     if lesson.classes and not lesson.checkpoint:
         raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
+    if lesson.replace and (lesson.skip_if_accuracy, lesson.skip_if_shift) != (None, None):
+        raise TceemError("--replace always trains. Leave out the --skip-if options.")
     domains = _training_records(data, lesson.domain)
     with locked(model) as file:
+        created = [] if file.exists() else [f"Created a new model at {file}."]
         ensemble = _open(file, lesson)
         if lesson.max_experts:
             merging.require_in_domain_models(ensemble)
+        for name in domains.keys() & {n for t in ensemble.tasks for n in (t.name, *t.merged)}:
+            if not lesson.replace:
+                raise TceemError(
+                    f"The model has a domain {name!r} already. Name this one with --domain, or "
+                    "learn it anew from these images alone with --replace."
+                )
+            ensemble.forget(name)
         sizes = sum(task.size for task in ensemble.tasks)
         lines = [_learn(ensemble, name, records, lesson) for name, records in domains.items()]
         if sum(task.size for task in ensemble.tasks) > sizes:
             ensemble.save(file)
-    return [*lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."]
+    return [*created, *lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."]
 
 
 def _training_records(data: Path, name: str | None) -> dict[str, list[Record]]:
     """By domain. Where the data has a split, only its training part."""
     is_named = name or not data.is_file()
-    records = read_domain(data, name or data.resolve().name) if is_named else read_domains(data)
+    folder = data.resolve()
+    folder = folder.parent if split_name(folder.name) == TRAIN else folder
+    records = read_domain(data, name or folder.name) if is_named else read_domains(data)
     if name is None and data.is_dir() and looks_like_domains(records):
         raise TceemError(
             f"{data} looks like domain/class/image. Learn each domain's folder in turn; or, if "

@@ -47,12 +47,17 @@ def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     }
 
 
+def option_names(factory: Callable[..., Any]) -> list[str]:
+    """The parameters that a user sets; the others are filled in for them."""
+    return [name for name in parameters(factory) if name not in ("stream", "data_dir")]
+
+
 def checked(factory: Callable[..., Any], options: Mapping[str, Any], owner: str) -> dict[str, Any]:
     """`options` converted to the types that `factory` declares."""
     accepted = parameters(factory)
     for name in options:
         if name not in accepted:
-            raise unknown_name(f"option of {owner}", name, accepted)
+            raise unknown_name(f"option of {owner}", name, option_names(factory))
     return {name: _convert(value, accepted[name], owner) for name, value in options.items()}
 
 

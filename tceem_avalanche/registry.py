@@ -31,7 +31,10 @@ def find(group: str, name: str) -> EntryPoint:
     """The entry point called `name`. A built-in wins a clash; two strangers are an error."""
     claims = entries(group).get(name.lower())
     if claims is None:
-        raise unknown_name(_kind(group), name, entries(group))
+        raise TceemError(
+            f"{unknown_name(_kind(group), name, entries(group))} A plugin needs an entry point in "
+            f"tceem_avalanche.{group}, and installing again after that changes."
+        )
     if len(claims) == 1:
         return claims[0]
     clash = f"The {_kind(group)} name {name!r} is claimed by {' and '.join(map(package, claims))}"

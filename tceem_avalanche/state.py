@@ -72,7 +72,11 @@ def nbytes(root: Any) -> int:
 def declared_needs(root: Any) -> list[str]:
     """What the components inside `root` declare that they keep or assume."""
     parts = (part for part in walk(root, contents) if isinstance(part, Component))
-    return sorted({need for part in parts for need in part.needs})
+    return sorted({need for part in parts for need in as_needs(part.needs)})
+
+
+def as_needs(needs: Iterable[str]) -> tuple[str, ...]:
+    return (needs,) if isinstance(needs, str) else tuple(needs)
 
 
 def convert_tensors(root: Any, convert: Callable[[Tensor], Tensor]) -> None:

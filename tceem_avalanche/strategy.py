@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from avalanche.models import MultiTaskModule
+from avalanche.training import plugins
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -25,6 +27,9 @@ from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, remembered
 from tceem_avalanche.streams.naming import TaskNames, describe_inputs, require_same_classes
 from tceem_avalanche.streams.reading import read_samples
+
+#: Each of these reaches for the weights of one model that lives through all experiences.
+_ONE_MODEL_PLUGINS = plugins.EWCPlugin, plugins.MASPlugin, plugins.RWalkPlugin, plugins.LFLPlugin
 
 
 class TaskConditionedEnsemble(EnsembleEvaluation):
@@ -52,7 +57,7 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
     def __init__(
         self,
         *,
-        expert: Callable[[int], nn.Module] | str,
+        expert: Callable[[int], nn.Module] | str | None = None,
         optimizer: OptimizerSpec = None,
         selector: Any = None,
         features: Any = None,
@@ -69,6 +74,7 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         eval_mb_size: int | None = 256,
         **kwargs: Any,
     ) -> None:
+        self.make_expert = as_expert_factory(kwargs.get("model", expert))
         parts = {
             "selector": selector,
             "features": features,
@@ -91,7 +97,6 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         self.model = self.model.to(self.device)
         if max_experts is not None:
             merging.require_in_domain_models(self.model)
-        self.make_expert = as_expert_factory(expert)
         self.members, self.precondition, self.max_experts = members, precondition, max_experts
         self.seed = torch.initial_seed() if seed is None else seed
         #: Names of the experiences that needed no expert.
@@ -106,6 +111,11 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         self._scope: ExitStack | None = None
 
     def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
+        if misfits := [type(p).__name__ for p in self.plugins if isinstance(p, _ONE_MODEL_PLUGINS)]:
+            raise TceemError(
+                f"{misfits[0]} works on one model that is trained on, but here each experience "
+                "gets a new expert and the earlier ones are frozen. Leave the plugin out."
+            )
         try:
             return super().train(experiences, eval_streams, **kwargs)
         finally:
@@ -190,6 +200,8 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         self._outputs = len(classes) + (objective.extra_outputs if objective else 0)
         self._learner_width = int(classes[-1]) + 1
         learner = self.make_expert(self._outputs)
+        if isinstance(learner, MultiTaskModule):
+            raise TceemError("An expert gets no task labels. Use a model with a single head.")
         frozen = {id(weight) for weight in self.model.experts.parameters()}
         if any(id(weight) in frozen for weight in learner.parameters()):
             raise TceemError(

@@ -10,6 +10,7 @@ from toys import run_tceem
 
 from tceem_avalanche.bench import Experiment
 from tceem_avalanche.bench.methods import parse_method
+from tceem_avalanche.evaluation.quiet import without_deprecations
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "docs/example-selector"
@@ -23,7 +24,8 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(page, "python")), {"__name__": "example"})
+    with without_deprecations():
+        exec("\n".join(blocks(page, "python")), {"__name__": "example"})
 
 
 def test_links_lead_somewhere():

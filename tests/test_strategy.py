@@ -1,13 +1,21 @@
 import copy
 import math
 
+import dill
 import pytest
 import torch
 from avalanche.benchmarks import benchmark_from_datasets, benchmark_with_validation_stream
 from avalanche.benchmarks.utils import AvalancheDataset
+from avalanche.checkpointing import maybe_load_checkpoint, save_checkpoint
 from avalanche.core import SupervisedPlugin
 from avalanche.evaluation.metrics import accuracy_metrics
-from avalanche.training.plugins import EarlyStoppingPlugin, LRSchedulerPlugin, ReplayPlugin
+from avalanche.models import MTSimpleMLP
+from avalanche.training.plugins import (
+    EarlyStoppingPlugin,
+    EWCPlugin,
+    LRSchedulerPlugin,
+    ReplayPlugin,
+)
 from torch import nn
 from torch.utils.data import TensorDataset
 from toys import (
@@ -230,6 +238,10 @@ def test_a_bad_experience_leaves_the_ensemble_as_it_was(bad, message):
         ({"fusion": "best"}, "Choose from: .*hard"),
         ({"selector": "lof:neighbors=0"}, "greater than 0"),
         ({"expert": small_model(2)}, "must make a new model"),
+        ({"expert": None, "model": small_model(2)}, "In place of Avalanche's model argument"),
+        ({"expert": lambda: small_model(2)}, "does not take just that number"),
+        ({"expert": lambda _: MTSimpleMLP()}, "single head"),
+        ({"plugins": [EWCPlugin(1)]}, "EWCPlugin works on one model"),
         ({"expert": lambda _: small_model(10)}, "asked for 2 outputs"),
         ({"expert": lambda _, same=small_model(2): same}, "frozen expert"),  # noqa: B008
     ],
@@ -278,3 +290,15 @@ def test_a_selector_sees_no_labels_and_no_task_at_prediction():
     learner.train(benchmark.train_stream)
     learner.eval(benchmark.test_stream)
     assert set(seen) == {(False, None)}
+
+
+@pytest.mark.filterwarnings("ignore:Cannot locate reference to .*Adam")
+def test_avalanches_checkpoint_resumes_as_one_run(tmp_path, monkeypatch):
+    monkeypatch.setitem(dill.settings, "byref", True)
+    learner, benchmark = strategy(), STREAM.benchmark()
+    learner.train(benchmark.train_stream[0])
+    learner.eval(benchmark.test_stream)
+    save_checkpoint(learner, tmp_path / "checkpoint")
+    resumed, done = maybe_load_checkpoint(strategy(), tmp_path / "checkpoint")
+    resumed.train(benchmark.train_stream[done:])
+    assert done == 1 and torch.equal(resumed.model(INPUTS), trained()(INPUTS))

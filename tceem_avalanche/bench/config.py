@@ -17,6 +17,11 @@ MAX_SEEDS = 1000
 
 def _as_list(value: Any) -> Any:
     values = [value] if isinstance(value, str | os.PathLike) else value
+    if any(hasattr(v, "train_stream") for v in (value if isinstance(value, list) else [value])):
+        raise TceemError(
+            "a stream is a name, a folder or a manifest. To compare methods on a benchmark "
+            "object, train each strategy on it in your own loop"
+        )
     if not isinstance(values, list | tuple):
         return values
     return [os.fspath(one) if isinstance(one, os.PathLike) else one for one in values]

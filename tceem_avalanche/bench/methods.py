@@ -1,20 +1,16 @@
 """From a method as the user writes it to an Avalanche strategy."""
 
-import hashlib
-import inspect
-import pkgutil
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 from torch import nn
 
 from tceem_avalanche import options as text_options
+from tceem_avalanche import registry
 from tceem_avalanche.baselines import BASELINES, Baseline
 from tceem_avalanche.bench.config import validated
+from tceem_avalanche.bench.own_code import code_digests, imported, own_expert
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
@@ -23,6 +19,7 @@ from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.selectors.per_task import as_selector
+from tceem_avalanche.state import as_needs
 from tceem_avalanche.streams.loading import BatchedLoading
 from tceem_avalanche.streams.stream import Stream
 
@@ -66,7 +63,7 @@ class Method:
             "options": options,
             "training": self.training.model_dump(exclude_unset=True),
             **{role: part.describe() for role, part in self.parts.items()},
-            "code": [_code_digest(factory) for factory in code if not _is_built_in(factory)],
+            "code": code_digests(code),
         }
 
     def build(self, stream: Stream, seed: int, cache: Cache, **common: Any) -> Built:
@@ -145,6 +142,8 @@ def parse_method(
     options: dict[str, Any] = {**written, **(chosen or {})}
     name = names[0] if names and names[0] in own else "".join(names[:1]).lower()
     if name not in (*own, *OURS, *BASELINES):
+        if name in registry.entries("selectors"):
+            raise TceemError(f"{name!r} is a selector. Write the method as tceem:{text}.")
         raise unknown_name("method", name, [*own, *OURS, *BASELINES])
     is_ours = name in OURS and name not in own
     if len(names) > 1 + is_ours:
@@ -153,17 +152,23 @@ def parse_method(
     settings = training.model_dump(exclude_unset=True, exclude={"expert"})
     settings |= baseline.training if baseline else {}
     settings |= {key: options.pop(key) for key in _SETTINGS if key in options}
+    users = own_expert(training.expert)
+    expert = "auto" if users else str(training.expert)
+    if "expert" in options or name == "direct":
+        users = None
     if baseline is None:
         fixed = {"expert": "none", "fusion": "direct"} if name == "direct" else {}
         members = {"members": options.pop("members", 1)}
-        options = {"expert": training.expert, **options, **fixed}
+        options = {"expert": expert, **options, **fixed}
         parts = ensemble_parts("".join(names[1:]), options, (*_SETTINGS, "members", "objective"))
         as_selector(parts["selector"].create())
         options = text_options.checked(_ensemble_options, members, name)
     else:
         for_parts = {k: options.pop(k) for k in list(options) if k.split(".")[0] in _PART_KEYS}
-        parts = parts_from({"expert": training.expert}, for_parts)
+        parts = parts_from({"expert": expert}, for_parts)
         options = text_options.checked(baseline.build, options, name)
+    if users:
+        parts["expert"] = users
     return Method(name, parts, validated(Training, settings), options, baseline)
 
 
@@ -171,30 +176,6 @@ def _ensemble_options(members: text_options.Count = 1) -> None:
     """The options of the strategy itself."""
 
 
-def _own(name: str, factory: str | Callable[..., Any]) -> Baseline:
-    if isinstance(factory, str):
-        if "" not in sys.path:  # as with `python -m`, a module in the current folder is found
-            sys.path.append("")
-        try:
-            factory = pkgutil.resolve_name(factory)
-        except Exception as error:
-            raise TceemError(
-                f"Cannot import {factory!r} for the strategy {name!r} ({error}). Write it as "
-                "module:function, with the module installed or in the current folder."
-            ) from error
-    assert callable(factory)
-    return Baseline(factory, tuple(getattr(factory, "needs", ("not declared",))))
-
-
-def _is_built_in(factory: Callable[..., Any]) -> bool:
-    return getattr(factory, "__module__", "").startswith("tceem_avalanche.")
-
-
-def _code_digest(factory: Callable[..., Any]) -> str:
-    """Changes when the user edits the code, even if its version number does not."""
-    digest = hashlib.sha256(cloudpickle.dumps(factory))
-    module = inspect.getmodule(getattr(factory, "func", factory))
-    with suppress(OSError, TypeError):  # code typed into a prompt has no source file
-        if module is not None and module.__name__ != "__main__":
-            digest.update(inspect.getsource(module).encode())
-    return digest.hexdigest()[:16]
+def _own(name: str, given: str | Callable[..., Any]) -> Baseline:
+    factory = imported(given, f"the strategy {name!r}")
+    return Baseline(factory, as_needs(getattr(factory, "needs", "not declared")))

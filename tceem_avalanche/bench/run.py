@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from tceem_avalanche.bench.measures import summarise
 from tceem_avalanche.bench.methods import Built, Method
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, described
 from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
 from tceem_avalanche.evaluation.quiet import SilentLogger, without_deprecations
 from tceem_avalanche.progress import track
@@ -107,8 +107,7 @@ def execute(run: Run) -> dict[str, Any]:
             ):
                 result |= _measure(run, loggers)
         except Exception as error:
-            kind = "" if isinstance(error, TceemError) else f"{type(error).__name__}: "
-            result |= {"error": f"{kind}{error}", "traceback": traceback.format_exc()}
+            result |= {"error": described(error), "traceback": traceback.format_exc()}
         logs = [file for file in Path(scratch).rglob("*") if file.is_file()]
         return result | {"logs": {str(f.relative_to(scratch)): f.read_bytes() for f in logs}}
 
@@ -183,9 +182,10 @@ def _threads(count: int | None) -> Iterator[None]:
 
 def _hardware(device: str) -> dict[str, Any]:
     has_gpu = device.startswith("cuda") and torch.cuda.is_available()
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
     return {
         "system": f"{platform.system()} {platform.machine()}",
-        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.processor()),
+        "processor": capabilities.get("cpu_name", platform.processor()),
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if has_gpu else device,

@@ -1,9 +1,10 @@
 """Running the checks and reporting their failures."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tceem_avalanche.checks.selector_checks import CHECKS
-from tceem_avalanche.errors import PluginError, TceemError, listed
+from tceem_avalanche.errors import PluginError, TceemError, described, listed
 from tceem_avalanche.selectors.per_task import as_selector
 
 
@@ -17,15 +18,27 @@ def run_checks(selector: Any) -> list[CheckResult]:
     """Every check on a selector, given by registered name, as a class or as an object."""
     as_selector(selector)  # an unknown name is one error, not a failure of each check
     results = []
+    first_met_in: dict[str, str] = {}
     for check in CHECKS:
         failure = None
         try:
             check(selector)
         except Exception as error:
-            kind = "" if isinstance(error, TceemError) else f"{type(error).__name__}: "
-            failure = f"{kind}{str(error).rstrip('.')}. {check.__doc__}"
+            problem = described(error).rstrip(".")
+            earlier = first_met_in.setdefault(problem, check.__name__)
+            advice = _advice(check, error)
+            failure = (
+                f"{problem}. {advice}".strip() if earlier == check.__name__ else f"As {earlier}."
+            )
         results.append(CheckResult(check.__name__, failure))
     return results
+
+
+def _advice(check: Callable[[Any], None], error: Exception) -> str | None:
+    if "does not require grad" in str(error):
+        return "fit runs without gradients: train inside `with torch.enable_grad():`."
+    # A crash in the first check is a plain bug, which has nothing to do with shapes.
+    return check.__doc__ if check is not CHECKS[0] or isinstance(error, TceemError) else ""
 
 
 def check_selector(selector: Any) -> list[CheckResult]:

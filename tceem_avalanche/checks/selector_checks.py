@@ -9,7 +9,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from tceem_avalanche.checks.toy import Toy
-from tceem_avalanche.errors import PluginError
+from tceem_avalanche.errors import PluginError, TceemError
 from tceem_avalanche.selectors.contract import read_selector
 from tceem_avalanche.state import Decoder, Encoder
 
@@ -31,7 +31,7 @@ def _same(first: Tensor, second: Tensor) -> bool:
 
 
 def shape(spec: Any) -> None:
-    """Return (n,) from an InDomainModel's score, and (n, tasks) from a Selector's."""
+    """Return (n,) from score, or (n, tasks) from a Selector's; (n, classes) from class_scores."""
     toy = Toy(spec).fit()
     _output(toy)
     _output(toy, toy.inputs[:1])
@@ -49,6 +49,16 @@ def separates_easy_tasks(spec: Any) -> None:
     if toy.selector.reads_inputs:
         share = (_output(toy)[:, : len(toy.widths)].argmax(1) == toy.tasks).float().mean()
         _require(share >= 0.9, f"Only {share:.0%} of well separated inputs went to their task.")
+
+
+def separates_easy_classes(spec: Any) -> None:
+    """Make higher class scores mean more like the class, in the order of samples.classes."""
+    toy = Toy(spec).fit()
+    by_class = _output(toy)[:, len(toy.widths) :]
+    if by_class.shape[1]:
+        own = by_class.unflatten(1, (-1, 2))[torch.arange(len(toy.tasks)), toy.tasks]
+        share = (own.argmax(1) == toy.classes).float().mean()
+        _require(share >= 0.9, f"Only {share:.0%} of well separated inputs got their class.")
 
 
 def seeding(spec: Any) -> None:
@@ -87,8 +97,19 @@ def no_mutation(spec: Any) -> None:
     _require(same, "The samples were changed.")
 
 
+def forgetting(spec: Any) -> None:
+    """In keep(tasks), drop all tasks but those at the given positions."""
+    toy = Toy(spec).fit()
+    try:
+        toy.selector.keep([0, 2])
+    except TceemError:  # a selector may refuse
+        return
+    del toy.widths[1], toy.experts[1]
+    _output(toy)
+
+
 def state_round_trip(spec: Any) -> None:
-    """Keep only tensors and plain values on self, or override get_state and set_state."""
+    """get_state and set_state must cover all state, and also work before fit."""
     toy, encoder = Toy(spec).fit(), Encoder()
     before = _output(toy)
     root, components = json.loads(json.dumps([encoder.encode(toy.selector), encoder.components]))
@@ -100,10 +121,12 @@ CHECKS: list[Callable[[Any], None]] = [
     shape,
     finite_scores,
     separates_easy_tasks,
+    separates_easy_classes,
     seeding,
     batch_independence,
     one_class_tasks,
     tiny_tasks,
     no_mutation,
+    forgetting,
     state_round_trip,
 ]

@@ -30,7 +30,7 @@ class _Expert(nn.Module):
 class Toy:
     """Three tasks of two well separated classes, each with `sizes` samples of the two."""
 
-    def __init__(self, spec: Any, sizes: tuple[int, int] = (80, 80), seed: int = 0) -> None:
+    def __init__(self, spec: Any, sizes: tuple[int, int] = (80, 80)) -> None:
         generator = torch.Generator().manual_seed(0)
         centres = 1.5 * torch.randn(TASKS, 2, _DIMENSIONS, generator=generator)
 
@@ -42,15 +42,15 @@ class Toy:
         self.experts = [_Expert(own[self.labels.unique()]) for own in centres]
         self.training = [draw(task, self.labels) for task in range(TASKS)]
         self.tasks = torch.arange(TASKS).repeat_interleave(20)
+        self.classes = torch.arange(len(self.tasks)) % 2
         self.inputs = torch.cat([draw(task, torch.arange(20) % 2) for task in range(TASKS)])
         self.widths = [len(self.labels.unique())] * TASKS
         self.selector: Selector = as_selector(spec)
         self.fitted_on: list[Samples] = []
-        self._seed = seed
 
     def fit(self) -> "Toy":
         for task, inputs in enumerate(self.training):
-            with seeded(self._seed, task), torch.no_grad():
+            with seeded(0, task), torch.no_grad():
                 samples = Samples(inputs, self.labels).using(Pixels(), self.experts[: task + 1])
                 self.selector.add_task(samples)
                 self.fitted_on.append(samples)

@@ -22,7 +22,10 @@ def bench(
     seeds: Annotated[int | None, Option(help="How many seeds. [default: 1]")] = None,
     experiences: Annotated[int | None, Option(help="How many experiences.")] = None,
     domains: Annotated[str | None, Option(help="Your own domains in order, as in a,b,c.")] = None,
-    expert: Annotated[str | None, Option(help="The model of all methods. [default: auto]")] = None,
+    expert: Annotated[
+        str | None,
+        Option(help="The model of all methods: a name, or module:function. [default: auto]"),
+    ] = None,
     epochs: Annotated[int | None, Option(help="[default: 4, more for small data]")] = None,
     data_dir: Annotated[
         Path | None, Option(help="A torchvision root. [default: $TCEEM_DATA_DIR or your cache]")

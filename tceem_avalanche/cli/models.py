@@ -23,6 +23,9 @@ def learn(
     domain: Annotated[
         str | None, Option("--domain", "--name", help="[default: DATA's name]")
     ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Learn a domain of this name anew, from DATA alone.")
+    ] = False,
     selector: Annotated[
         str | None, Option(help="For a new model, as in lof:features=pixels. [default: subspace]")
     ] = None,
@@ -55,6 +58,7 @@ def learn(
 
     lesson = Lesson(
         domain=domain,
+        replace=replace,
         selector=selector,
         expert=expert,
         checkpoint=checkpoint,
@@ -123,7 +127,9 @@ def forget(model: Model, domain: Annotated[str, Argument(help="The domain to rem
     with editing(model) as ensemble:
         ensemble.forget(domain)
         if not ensemble.tasks:
-            raise TceemError(f"{domain!r} is the model's only domain. Delete {model} instead.")
+            raise TceemError(
+                f"{domain!r} is the model's only domain. Delete {model}, or use learn --replace."
+            )
     typer.echo(f"Forgot {domain}. Domains: {', '.join(ensemble.task_names)}.")
 
 

@@ -43,11 +43,10 @@ def list_all() -> None:
 
 
 def _about(factory: Any) -> list[str]:
-    from tceem_avalanche.options import parameters
+    from tceem_avalanche.options import option_names
 
-    options = [name for name in parameters(factory) if name not in ("stream", "data_dir")]
     return [
-        " ".join(options),
+        " ".join(option_names(factory)),
         inspect.cleandoc(factory.__doc__ or "").partition("\n")[0].replace("`", ""),
     ]
 

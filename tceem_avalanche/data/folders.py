@@ -1,15 +1,19 @@
 """Images in folders whose names give domain, split and class."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import IMAGE_SUFFIXES, Record, natural_order, split_name
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, TceemWarning
 
 _LAYOUTS = "domain/{train,test}/class/image or domain/class/image"
+_IN_DOMAIN = "class/image or {train,test}/class/image"
+#: Phones write these, and Pillow alone cannot be relied on to read them.
+_UNREAD_SUFFIXES = {".heic", ".heif", ".avif"}
 
 
 def image_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -17,10 +21,14 @@ def image_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator
     if (real := folder.resolve()) in _above:  # a link back up
         return
     for entry in _visible(folder):
+        suffix = os.path.splitext(entry.name)[1].lower()
         if entry.is_dir():
             yield from image_files(folder / entry.name, _above | {real})
-        elif os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
+        elif suffix in IMAGE_SUFFIXES:
             yield folder / entry.name
+        elif suffix in _UNREAD_SUFFIXES:
+            message = f"The {suffix} files in {folder} are left out. Convert them to JPEG or PNG."
+            warnings.warn(message, TceemWarning, stacklevel=1)
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
@@ -38,10 +46,13 @@ def read_domain(path: Path, name: str) -> list[Record]:
         folders = file.parts[len(path.parts) : -1]
         split = (split_name(folders[0]) if folders else None) or ""
         if len(folders) < 1 + bool(split):
-            raise TceemError(f"{file} is in no class folder. Arrange the images as {_LAYOUTS}.")
+            raise TceemError(
+                f"{file} is in no class folder of the domain {name!r}. If {name!r} is a class, "
+                f"give the path one folder further up. A domain's images lie in {_IN_DOMAIN}."
+            )
         records.append(Record(file, folders[bool(split)], name, split))
     if not records:
-        raise TceemError(f"There are no images in {path}. Arrange them as {_LAYOUTS}.")
+        raise TceemError(f"There are no images in {path}. Arrange them as {_IN_DOMAIN}.")
     return records
 
 

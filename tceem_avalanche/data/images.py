@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing import current_process
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from tceem_avalanche.data.records import Record
+from tceem_avalanche.data.records import Iris, Record
 from tceem_avalanche.errors import TceemError, listed
 from tceem_avalanche.progress import track
 
@@ -59,10 +59,17 @@ class ImageFormat:
         return cls(1 if is_grey else 3, height, width)
 
     def read(self, record: Record) -> Tensor:
-        with Image.open(record.path, formats=_FORMATS) as opened:
-            if record.iris is None:  # lets JPEG decode at a fraction of its size
+        return self.decode(record.path, record.iris)
+
+    def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
+        """`source` is a path, bytes, an open file or a PIL image."""
+        if isinstance(source, Image.Image):
+            return self._tensor(_upright(source.copy(), iris))
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=_FORMATS) as opened:
+            if iris is None:  # lets JPEG decode at a fraction of its size
                 opened.draft(None, (2 * max(self.width, self.height),) * 2)
-            return self._tensor(_upright(opened, record))
+            return self._tensor(_upright(opened, iris))
 
     def _tensor(self, image: Image.Image) -> Tensor:
         full_scale = _DEEP_MODES.get(image.mode, 255)
@@ -85,12 +92,12 @@ class ImageFormat:
         return torch.from_numpy(scaled)
 
 
-def _upright(image: Image.Image, record: Record) -> Image.Image:
+def _upright(image: Image.Image, iris: Iris | None) -> Image.Image:
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if record.iris is None:
+    if iris is None:
         return image
-    x, y, radius = record.iris
+    x, y, radius = iris
     if not (0 <= x < image.width and 0 <= y < image.height):
         raise ValueError(f"the iris centre ({x:g}, {y:g}) lies outside the image")
     reach = radius + IRIS_MARGIN
@@ -109,7 +116,7 @@ def _inspect(record: Record) -> Inspected | str:
         with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
             if record.iris is None:
                 opened.draft(None, (2 * SMALL_IMAGE,) * 2)
-            image = _upright(opened, record)
+            image = _upright(opened, record.iris)
             is_grey = max(image.size) <= SMALL_IMAGE and _is_grey(image)
     except UNREADABLE as error:
         return f"{record} ({why_unreadable(error)})"

@@ -5,7 +5,7 @@ import io
 import math
 from pathlib import Path
 
-from tceem_avalanche.data.records import IMAGE_SUFFIXES, Record, split_name, words
+from tceem_avalanche.data.records import IMAGE_SUFFIXES, Iris, Record, split_name, words
 from tceem_avalanche.errors import TceemError
 
 MAX_BYTES = 2**30
@@ -106,7 +106,7 @@ def _record(cells: dict[str, str], file: Path, number: int, labelled: bool) -> R
     return Record(path, label, domain, split, subject, kind, _iris(cells, row), row)
 
 
-def _iris(cells: dict[str, str], row: str) -> tuple[float, float, float] | None:
+def _iris(cells: dict[str, str], row: str) -> Iris | None:
     values = [cells.get(name, "") for name in ("x", "y", "radius")]
     if not any(values):
         return None

@@ -8,6 +8,8 @@ from pathlib import Path
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
+#: The iris's x, y and radius in pixels.
+Iris = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,7 @@ class Record:
     split: str = ""
     subject: str = ""
     attack_type: str = ""
-    #: The iris's x, y and radius in pixels.
-    iris: tuple[float, float, float] | None = None
+    iris: Iris | None = None
     #: The manifest's file and row, for messages.
     row: str = ""
 

@@ -138,8 +138,8 @@ class Samples:
 
     def scores_of(self, method: Callable[["Samples"], Any]) -> Any:
         """`method(samples)` for a method of a fitted model, called on `CHUNK` rows at a time."""
-        owner = method.__self__  # type: ignore[attr-defined]
-        key = Identity(owner), method.__name__, *map(Identity, self.experts[-1:])
+        owner, function = method.__self__, method.__func__  # type: ignore[attr-defined]
+        key = Identity(owner), function, *map(Identity, self.experts[-1:])
         if self.is_batch and self._whole is not None:
             scores = self._whole.using(self.extractor, self.experts).scores_of(method)
             return None if scores is None else scores[self._rows]

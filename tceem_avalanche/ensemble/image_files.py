@@ -11,28 +11,18 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.folders import image_files
-from tceem_avalanche.data.images import UNREADABLE, ImageFormat, decode_all, why_unreadable
+from tceem_avalanche.data.images import UNREADABLE, decode_all, why_unreadable
 from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import Record
+from tceem_avalanche.data.samples import HELD_OUT_SHARE
+from tceem_avalanche.ensemble.image_inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import require_not_among, spreadsheet_text
-from tceem_avalanche.progress import track
+from tceem_avalanche.progress import console, track
 
 COLUMNS = ("path", "label", "confidence", "domain", "abstained", "familiarity", "error")
 _BATCH_VALUES = 2**22
-
-
-def image_format(ensemble: ExpertEnsemble) -> ImageFormat:
-    shape = ensemble.input_shape
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise TceemError(f"This model takes inputs of the shape {shape}, not images. Use Python.")
-    if not ensemble.preprocessing:
-        raise TceemError(
-            "This model was trained in Python, and does not say how image files become its "
-            'inputs. Set ensemble.preprocessing = {"mean": 0, "std": 1} and save it again.'
-        )
-    return ImageFormat(*shape, **ensemble.preprocessing)
 
 
 def write_predictions(
@@ -48,6 +38,7 @@ def write_predictions(
     """
     shape, records = image_format(ensemble), [r for path in inputs for r in _records(path)]
     ensemble.predict(torch.zeros(1, *ensemble.input_shape), **options)  # fails before `out` is lost
+    _note_small_domains(ensemble, options.get("min_familiarity", 0))
     size = min(2048, max(1, _BATCH_VALUES // torch.Size(ensemble.input_shape).numel()))
     batches = [records[start : start + size] for start in range(0, len(records), size)]
 
@@ -75,6 +66,15 @@ def write_predictions(
                 writer.writerow({name: spreadsheet_text(text) for name, text in row.items()})
             file.flush()
     return failed
+
+
+def _note_small_domains(ensemble: ExpertEnsemble, level: float) -> None:
+    small = [task.name for task in ensemble.tasks if HELD_OUT_SHARE * task.size * level < 1]
+    if level and small:
+        console.print(
+            f"Note: {', '.join(small)} had too few images to resolve a familiarity of {level:g}, "
+            "so unfamiliar images may pass. Raise the level, or learn from more images."
+        )
 
 
 def _records(path: Path) -> Iterable[Record]:

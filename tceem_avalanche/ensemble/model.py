@@ -14,6 +14,7 @@ from tceem_avalanche import registry
 from tceem_avalanche.data.samples import Samples, require_finite
 from tceem_avalanche.ensemble import growing, merging, storage
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
+from tceem_avalanche.ensemble.image_inputs import GivenImages, given_images, image_format
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.shortlist import ShortlistedInference
@@ -96,7 +97,7 @@ class ExpertEnsemble(nn.Module):
     @torch.no_grad()
     def predict(
         self,
-        inputs: Tensor | Samples,
+        inputs: Any,
         *,
         min_confidence: float = 0.0,
         min_margin: float = 0.0,
@@ -108,6 +109,8 @@ class ExpertEnsemble(nn.Module):
 
         Parameters
         ----------
+        inputs : a tensor (n, ...), or images as paths, bytes, open files or PIL images. These are
+            prepared as `tceem predict` prepares them.
         min_confidence : the level t, from 0 to 1, for the probability of being right.
         min_margin : for the log-odds of the best task against the second.
         min_familiarity : rejects inputs of no task seen. About this share of a task's own inputs
@@ -229,9 +232,11 @@ class ExpertEnsemble(nn.Module):
             raise TceemError(f"Name at least one task of {', '.join(self.task_names)}.")
         return sorted(found)
 
-    def as_samples(self, inputs: Tensor | Samples) -> Samples:
+    def as_samples(self, inputs: Any) -> Samples:
         """`inputs`, checked against what the ensemble was trained on."""
         self.require_trained()
+        if images := given_images(inputs):
+            inputs = Samples(GivenImages(images, image_format(self)), device=self.device)
         if len(inputs) == 0:
             raise TceemError("There are no inputs to classify.")
         if not isinstance(inputs, Samples):

@@ -1,6 +1,7 @@
 """Expert architectures by name. A saved ensemble rebuilds its experts from these."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -129,6 +130,16 @@ class DNetPAD(Architecture):
         return nn.Sequential(Preprocess(self.size, 0.485, 0.229, grey=True), model)
 
 
+class OwnExpert(Architecture):
+    """The caller's ``(num_classes) -> nn.Module``, where a benchmark needs an architecture."""
+
+    def __init__(self, factory: Callable[[int], nn.Module]) -> None:
+        self.factory = as_expert_factory(factory)
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        return self.factory(outputs)
+
+
 class AutoExpert(Architecture):
     """Follows the input: a head on frozen DINOv2-small for photos, else the MLP."""
 
@@ -155,9 +166,14 @@ class _Undecided(nn.Module):
 def as_expert_factory(spec: Any) -> Callable[[int], nn.Module]:
     """A maker of experts from a registered name, an `Architecture` or the caller's function."""
     factory = registry.create("experts", spec) if isinstance(spec, str) else spec
+    cure = (
+        "expert must make a new model for each experience. In place of Avalanche's model "
+        "argument, write expert=lambda num_classes: MyModel(num_classes)."
+    )
     if isinstance(factory, nn.Module) or not callable(factory):
-        raise TceemError(
-            "expert must make a new model for each experience, such as "
-            f"lambda num_classes: MyModel(num_classes), but it is a {type(factory).__name__}."
-        )
+        raise TceemError(cure)
+    try:
+        inspect.signature(factory).bind(2)
+    except TypeError as error:
+        raise TceemError(f"{cure} This one does not take just that number ({error}).") from None
     return factory.copy() if isinstance(factory, Architecture) else factory

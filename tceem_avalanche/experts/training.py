@@ -1,6 +1,6 @@
 """The training settings that experts and baselines have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import torch
@@ -17,7 +17,8 @@ class Training(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    expert: str = "auto"
+    #: A registered name, or the caller's factory, as an object or as ``module:function``.
+    expert: str | Callable[..., Any] = "auto"
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: Positive = 1e-3
     momentum: NonNegative = 0.0

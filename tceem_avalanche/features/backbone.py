@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.features.base import as_images
 
 
@@ -62,6 +62,9 @@ def check_timm_name(name: str) -> None:
 
     if ":" in name or not timm.is_model(name):
         raise TceemError(f"Unknown timm model {name!r}. timm.list_models() gives the choices.")
+    architecture, _, tag = name.partition(".")
+    if tag and name not in (known := timm.list_pretrained(f"{architecture}.*")):
+        raise unknown_name("timm weights", name, known)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -40,7 +40,8 @@ def split_network(network: nn.Module, blocks: int) -> tuple[nn.Module, nn.Module
         if type(module) in (nn.Sequential, ResNet):
             return [stage for child in module.children() for stage in stages(child)]
         if type(module) is VisionTransformer and module.attn_pool is None:
-            pool = _Pool(module.global_pool, module.num_prefix_tokens)
+            pools_all = getattr(module, "pool_include_prefix", False)
+            pool = _Pool(module.global_pool, 0 if pools_all else module.num_prefix_tokens)
             *body, last = module.blocks
             ending = nn.Sequential(last, module.norm, pool, module.fc_norm)
             module.blocks, module.norm, module.fc_norm = nn.Sequential(), nn.Identity(), None

@@ -24,6 +24,8 @@ def error_sources(runs: Runs) -> Figure | None:
     bars = [axes.barh(rows, routing, 0.6), axes.barh(rows, expert, 0.6, left=routing)]
     axes.set_yticks(rows, list(routed))
     axes.invert_yaxis()
+    if not np.any(errors):
+        axes.set(xlim=(0, 1), title="No wrong answers")
     legend(figure, bars, ["Routing: another task", "Expert: its own task"])
     return figure
 

@@ -12,6 +12,7 @@ from tceem_avalanche.results.table import pad_frame
 
 #: Each method's finished runs on one stream.
 Runs: TypeAlias = dict[str, list[Record]]
+_REGULARISERS = ("ewc", "online-ewc", "si", "mas", "lwf")
 
 
 @dataclass
@@ -67,6 +68,7 @@ def leaderboard(stream: str, runs: Runs) -> Table:
     for name in ranked:
         own = runs[name]
         p = paired_p_value(by_seed[name], by_seed[rivals[0]]) if rivals else None
+        retained = mean(own, "retained_bytes") or 0
         shares = (mean(own, key) for key in ("bwt", "forward_transfer", "routing_error"))
         rows.append(
             [
@@ -75,7 +77,7 @@ def leaderboard(stream: str, runs: Runs) -> Table:
                 "" if p is None else f"{p:.2g}",
                 *(_number(share, 100, 2) for share in shares),
                 _number(mean(own, "seconds"), 1, 1),
-                _number(mean(own, "retained_bytes"), 1e-6, 1),
+                _number(retained, 1e-6, 1 if retained >= 1e6 else 3),
                 str(len(own)),
                 ", ".join(own[0]["needs"]),
             ]
@@ -94,7 +96,15 @@ def leaderboard(stream: str, runs: Runs) -> Table:
     if any(len(own) > 1 for own in runs.values()):
         notes.append("± is the 95% interval over seeds.")
         notes += [f"p is a paired t-test against the best baseline, {name}." for name in rivals[:1]]
+    untuned = [name for name in runs if name in _REGULARISERS and not runs[name][0]["grid_point"]]
+    if untuned and "mnist" not in stream.lower():
+        notes.append(
+            f"The default strength of {' and '.join(untuned)} was validated on MNIST; a grid tunes "
+            "it for this stream."
+        )
     header += ["Seeds", "Keeps or assumes"]
+    if not any(row[2] for row in rows):  # there is no p-value with one seed or no baseline
+        header, *rows = ([*cells[:2], *cells[3:]] for cells in (header, *rows))
     return Table(stream_title(stream, runs), header, rows, notes, (0, len(header) - 1))
 
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
@@ -60,18 +61,20 @@ class Selector(_Scorer):
         raise NotImplementedError(f"{type(self).__name__} must define add_task(samples)")
 
     def score(self, samples: Samples) -> Tensor:
-        """(n, tasks); higher means more like that task."""
-        raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
+        """(n, tasks); higher means more like that task. By default, the best of `class_scores`."""
+        if (class_scores := self.class_scores(samples)) is None:
+            raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
+        return torch.stack([torch.as_tensor(part).amax(1) for part in class_scores], 1)
 
     def class_scores(self, samples: Samples) -> Sequence[Tensor] | None:
         """Optional: for each task, (n, its classes), in ascending order of class number."""
         return None
 
     def keep(self, tasks: Sequence[int]) -> None:
-        """Optional: drop every trace of all tasks but these."""
+        """Optional: drop every trace of all tasks but those at these positions."""
         raise TceemError(
             f"The selector {type(self).__name__} pools statistics over tasks, so one task cannot "
-            "be taken out again. Train anew without it, or use a task-local selector."
+            "be taken out again. Train anew without it, or use a selector that defines keep."
         )
 
     def without(self, held_out: Samples, classes: Tensor) -> "Selector | None":

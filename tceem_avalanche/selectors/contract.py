@@ -13,14 +13,18 @@ def read_selector(
     selector: Selector, samples: Samples, widths: list[int]
 ) -> tuple[Tensor, list[Tensor] | None]:
     """The selector's scores and class scores, checked against its contract."""
-    scores = _checked(selector.score(samples), selector, "score", samples, len(widths))
-    parts = selector.class_scores(samples)
-    if parts is None:
-        return scores, None
+    # First, as `score` may derive from them and would get the blame for their faults.
+    class_scores = _class_scores(selector, samples, widths)
+    return _checked(selector.score(samples), selector, "score", samples, len(widths)), class_scores
+
+
+def _class_scores(selector: Selector, samples: Samples, widths: list[int]) -> list[Tensor] | None:
+    if (parts := selector.class_scores(samples)) is None:
+        return None
     if len(parts) != len(widths):
         raise PluginError(f"{selector_name(selector)}: class_scores must give a tensor per task.")
     pairs = zip(parts, widths, strict=True)
-    return scores, [_checked(part, selector, "class_scores", samples, k) for part, k in pairs]
+    return [_checked(part, selector, "class_scores", samples, k) for part, k in pairs]
 
 
 def _checked(values: Tensor, selector: Selector, method: str, samples: Samples, k: int) -> Tensor:

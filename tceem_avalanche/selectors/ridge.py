@@ -27,9 +27,6 @@ class Ridge(Selector):
         self._accumulate(samples)
         self.weights = self._solve(self.penalty)
 
-    def score(self, samples: Samples) -> Tensor:
-        return torch.stack([scores.amax(1) for scores in self.class_scores(samples)], 1)
-
     def class_scores(self, samples: Samples) -> Sequence[Tensor]:
         return samples.scores_of(self._regress).split(self.widths, 1)
 

@@ -5,8 +5,10 @@ import io
 import math
 from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 from torchvision import datasets
@@ -20,10 +22,17 @@ from tceem_avalanche.streams.stream import Stream
 
 DIGITS = [str(digit) for digit in range(10)]
 MAX_BYTES = 2**34
+#: Images for all five pairs together; with fewer, a test set could be empty.
+_Total = Annotated[int, Field(ge=100)]
 
 
-def read_mnist(data_dir: Path, name: str = "MNIST") -> tuple[Source, Source]:
-    """The training and test images in [0, 1], padded to 32 px."""
+def read_mnist(
+    data_dir: Path, name: str = "MNIST", samples: int | None = None
+) -> tuple[Source, Source]:
+    """The training and test images in [0, 1], padded to 32 px.
+
+    `samples` limits the training images, and the test images to a quarter of that.
+    """
     dataset = getattr(datasets, name)
     try:
         with contextlib.redirect_stdout(io.StringIO()):
@@ -35,7 +44,10 @@ def read_mnist(data_dir: Path, name: str = "MNIST") -> tuple[Source, Source]:
             f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). Put {files} "
             f"into {data_dir / name / 'raw'}, which must be writable, or name another data folder."
         ) from error
-    train, test = (Source(F.pad(p.data[:, None], (2,) * 4) / 255, p.targets) for p in parts)
+    train, test = (
+        Source(F.pad(part.data[:count, None], (2,) * 4) / 255, part.targets[:count])
+        for part, count in zip(parts, (samples, samples and -(-samples // 4)), strict=True)
+    )
     return train, test
 
 
@@ -58,19 +70,19 @@ def split_digits() -> Stream:
     return split_in_pairs(whole.subset(train), whole.subset(test))
 
 
-def split_mnist(data_dir: Path) -> Stream:
+def split_mnist(data_dir: Path, samples: _Total | None = None) -> Stream:
     """MNIST in five pairs of digits, even against odd (domain-IL)."""
-    return split_in_pairs(*read_mnist(data_dir))
+    return split_in_pairs(*read_mnist(data_dir, samples=samples))
 
 
-def split_mnist_class_il(data_dir: Path) -> Stream:
+def split_mnist_class_il(data_dir: Path, samples: _Total | None = None) -> Stream:
     """MNIST in five pairs of digits, ten classes (class-IL)."""
-    return split_in_pairs(*read_mnist(data_dir), class_il=True)
+    return split_in_pairs(*read_mnist(data_dir, samples=samples), class_il=True)
 
 
-def split_fashion(data_dir: Path) -> Stream:
+def split_fashion(data_dir: Path, samples: _Total | None = None) -> Stream:
     """Fashion-MNIST in five pairs of classes, even against odd class number (domain-IL)."""
-    return split_in_pairs(*read_mnist(data_dir, "FashionMNIST"))
+    return split_in_pairs(*read_mnist(data_dir, "FashionMNIST", samples))
 
 
 def permuted_mnist(
@@ -104,11 +116,7 @@ def rotated_mnist(data_dir: Path, experiences: Count = 5, samples: Count | None 
 def _transformed(
     data_dir: Path, names: list[str], change: Callable[[Tensor, int], Tensor], samples: int | None
 ) -> Stream:
-    """`samples` limits each experience's training set, and its test set to a quarter of that."""
-    train, test = read_mnist(data_dir)
-    if samples is not None:
-        train = train.subset(torch.arange(min(samples, len(train))))
-        test = test.subset(torch.arange(min(-(-samples // 4), len(test))))
+    train, test = read_mnist(data_dir, samples=samples)
     if len(names) * (train.inputs.nbytes + test.inputs.nbytes) > MAX_BYTES:
         raise TceemError(
             f"{len(names)} experiences of this size are past the limit of 16 GiB. Make each "

@@ -1,6 +1,8 @@
+import importlib
 import json
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -8,7 +10,8 @@ import pandas as pd
 import pytest
 from avalanche.training import Naive
 from distributed import LocalCluster
-from toys import run_tceem, tceem_command
+from torch import nn
+from toys import blobs, run_tceem, tceem_command
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import executors, run_experiment
@@ -199,3 +202,47 @@ def test_mistakes_are_refused_before_any_run(settings, message, tmp_path):
     with pytest.raises(TceemError, match=message):
         run_experiment(out=tmp_path / "out", **settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_own_model_serves_every_method_as_its_registered_twin_does(tmp_path):
+    def twin(classes):
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 16), nn.ReLU(), nn.Linear(16, classes))
+
+    common = {"methods": "tceem,direct,replay:memory=50", "experiences": 2, "report": False}
+    frames = [
+        run_experiment(training={"epochs": 2, "expert": expert}, out=tmp_path, **common)
+        for expert in (twin, "mlp:hidden=16:layers=1")
+    ]
+    assert frames[0]["accuracy"].notna().all()
+    assert_same(*frames)
+
+
+def test_editing_a_helper_module_runs_the_method_again(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_model.py").write_text(
+        "from torch import nn\nfrom my_helper import width\n"
+        "def make(n):\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(64, width()), nn.Linear(width(), n))"
+    )
+    sizes = []
+    for width in 2, 2, 30:
+        (tmp_path / "my_helper.py").write_text(f"def width(): return {width}")
+        importlib.invalidate_caches()
+        settings = QUICK | {"training": {"epochs": 1, "expert": "my_model:make"}}
+        frame = run_experiment(methods="naive", out=tmp_path / "out", **settings)
+        sizes.append(frame["retained_bytes"].item())
+        del sys.modules["my_model"], sys.modules["my_helper"]
+    assert sizes[0] == sizes[1] < sizes[2] and len(stored(tmp_path / "out")) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"methods": "lof"}, "Write the method as tceem:lof"),
+        ({"training": {"expert": "nowhere:make"}}, "Cannot import 'nowhere:make' for the expert"),
+        ({"streams": [blobs().benchmark()]}, "in your own loop"),
+    ],
+)
+def test_natural_slips_name_their_cure(settings, message, tmp_path):
+    with pytest.raises(TceemError, match=message):
+        run_experiment(out=tmp_path, **settings)

@@ -1,9 +1,13 @@
+import re
+
 import pytest
 import torch
 
 from tceem_avalanche import InDomainModel, check_selector, registry
 from tceem_avalanche.checks import CHECKS, run_checks
 from tceem_avalanche.errors import PluginError
+from tceem_avalanche.selectors.ridge import Ridge
+from tceem_avalanche.state import declared_needs
 
 SPECS = [
     *(
@@ -52,6 +56,7 @@ FAULTS = {
     "shape": {"score": lambda self, s: -distance(self, s)[:, None]},
     "finite_scores": {"score": lambda self, s: (-distance(self, s)).exp().log()},
     "separates_easy_tasks": {"score": distance},
+    "separates_easy_classes": {"class_scores": lambda self, s: s.features[:, :2] * 0},
     "seeding": {"fit": unseeded},
     "batch_independence": {"score": lambda self, s: -distance(self, s) / s.features.abs().mean()},
     "one_class_tasks": {"fit": lambda self, s: centre(self, s) or s.classes[1]},
@@ -69,9 +74,26 @@ def selector(**methods):
     )
 
 
+class NeverForgets(Ridge):
+    def keep(self, tasks):
+        pass
+
+
 @pytest.mark.parametrize("check", CHECKS)
 def test_each_check_catches_its_fault_and_says_what_to_fix(check):
-    assert check.__doc__ in dict(run_checks(selector(**FAULTS[check.__name__])))[check.__name__]
+    name = check.__name__
+    faulty = NeverForgets if name == "forgetting" else selector(**FAULTS[name])
+    assert check.__doc__ in dict(run_checks(faulty))[name]
+
+
+def test_a_plain_bug_is_told_once_with_its_line():
+    first, *others = (r.failure for r in run_checks(selector(fit=lambda self, s: s.feature)))
+    assert re.fullmatch(r"AttributeError: .*'feature' \(test_checks\.py, line \d+\)\.", first)
+    assert set(others) == {"As shape."}
+
+
+def test_a_single_need_is_not_read_letter_by_letter():
+    assert declared_needs(selector(needs="stored samples")()) == ["stored samples"]
 
 
 def test_check_selector_raises_only_on_failure(cli):

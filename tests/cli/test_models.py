@@ -66,6 +66,50 @@ def test_predict_goes_on_after_a_bad_image_and_needs_no_avalanche(data, model):
     assert found == [("cat", False), ("", True), ("", True), ("dog", False)]
 
 
+def test_replacing_a_domain_equals_learning_the_new_images_at_first(cli, data, model):
+    before = model.read_bytes()
+    (data / "b/Dog/broken.png").write_text("x")
+    with pytest.raises(TceemError, match="cannot be read"):
+        cli("learn", model, data / "b", "--domain", "a", "--replace", *SMALL)
+    assert model.read_bytes() == before
+    said = [
+        cli("learn", path, data / "c", "--domain", "a", "--replace", *SMALL).stdout
+        for path in (model, data / "fresh")
+    ]
+    assert ["Created a new model" in text for text in said] == [False, True]
+    assert (
+        cli("predict", model, data / "a").stdout
+        == cli("predict", data / "fresh", data / "a").stdout
+    )
+
+
+def test_a_train_folder_is_named_after_the_one_above(cli, tmp_path):
+    cli("learn", tmp_path / "model", write_images(tmp_path / "zoo/Train"), *SMALL)
+    assert ExpertEnsemble.load(tmp_path / "model").task_names == ["zoo"]
+
+
+def test_python_predicts_images_as_the_command_does(cli, data, model):
+    file = data / "large.png"
+    Image.open(data / "a/dog/0.png").convert("RGB").resize((90, 70)).save(file)
+    (row,) = rows(cli("predict", model, file).stdout)
+    ensemble = ExpertEnsemble.load(model)
+    forms = [file, str(file), file.read_bytes(), io.BytesIO(file.read_bytes()), Image.open(file)]
+    for given in forms, *forms:
+        found = ensemble.predict(given)
+        assert {ensemble.class_names[label] for label in found.labels} == {row["label"]}
+        expected = pytest.approx(float(row["familiarity"]), rel=1e-2)
+        assert all(value == expected for value in found.familiarity.tolist())
+    with pytest.raises(TceemError, match=r"Cannot read .*gone\.png"):
+        ensemble.predict([file, data / "gone.png"])
+
+
+def test_predict_tells_of_phone_photos_and_of_too_small_domains(data, model):
+    (data / "a/phone.HEIC").write_bytes(b"")
+    done = run_tceem("predict", model, data / "a", "--min-familiarity", 0.01)
+    assert len(rows(done.stdout)) == 20
+    assert ".heic files" in done.stderr and "a had too few images" in done.stderr
+
+
 def test_forget_equals_never_learning_with_classes_of_its_own(cli, data, model):
     for path, names in (model, "bc"), (data / "never", "bc"):
         for name in names:
@@ -94,7 +138,7 @@ def test_skip_merge_cap_and_export(cli, data, model):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["learn", "a"], "task 'a' already"),
+        (["learn", "a"], "domain 'a' already.*--replace"),
         (["learn", "b", "--selector", "lof"], "keeps its selector"),
         (["learn", "b", "--checkpoint", "model"], "Save the model's state_dict|does not fit"),
         (["predict", "a", "--out", "model"], "would overwrite"),

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,12 +12,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 from torch import nn
 from toys import WIDTH, accuracy, blobs, inputs_of, trained
 
-from tceem_avalanche import ExpertEnsemble, Samples, registry
+from tceem_avalanche import ExpertEnsemble, Samples, TceemError, registry
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.features import tuning
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.losses import centre_loss, mean_shifted_loss, total_loss
 from tceem_avalanche.features.pretrained import Timm
+from tceem_avalanche.features.trunk import split_network
 from tceem_avalanche.features.tuned import FineTuned, Paper
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import declared_needs
@@ -184,3 +186,19 @@ def test_fourier_features_approximate_the_gaussian_kernel():
     features = Samples(rows).features_of(extractor)
     expected = rbf_kernel(rows, gamma=0.5 / float(rows.var(0, correction=0).sum()))
     assert (features @ features.T - torch.from_numpy(expected)).abs().max() < 0.04
+
+
+def test_unknown_weights_of_a_known_timm_model_list_the_known():
+    with pytest.raises(TceemError, match=r"Did you mean 'resnet18\.a1_in1k'"):
+        Timm("resnet18.a1_in1kk")
+
+
+@pytest.mark.parametrize("includes_prefix", [False, True])
+def test_a_split_transformer_pools_as_timm_does(includes_prefix):
+    model = timm.create_model("test_vit", img_size=32, num_classes=0, global_pool="avg").eval()
+    if not hasattr(model, "pool_include_prefix"):
+        pytest.skip("this timm never pools the class token")
+    model.pool_include_prefix = includes_prefix
+    expected = model(IMAGES)
+    trunk, tail = split_network(model, 1)
+    torch.testing.assert_close(tail(trunk(IMAGES)), expected)

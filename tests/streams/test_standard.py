@@ -45,6 +45,12 @@ def test_split_streams(name, labels, data_dir):
     assert (len(benchmark.test_stream), found) == (5, labels * 2)
 
 
+def test_samples_takes_the_first_images(data_dir):
+    benchmark = make_stream("rotated-mnist:samples=9", data_dir=data_dir)
+    for experience, count in (benchmark.train_stream[0], 9), (benchmark.test_stream[0], 3):
+        np.testing.assert_allclose(contents(experience)[0], PADDED[:count], atol=1e-4)
+
+
 def test_rotations_spread_over_half_a_turn(data_dir):
     benchmark = make_stream("rotated-mnist", data_dir=data_dir, experiences=4)
     assert [e.task_name for e in benchmark.train_stream] == [
