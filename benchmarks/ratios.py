@@ -59,8 +59,11 @@ def experts(data_dir):
                     F.cross_entropy(model(source.inputs[rows]), source.labels[rows]).backward()
                     optimizer.step()
 
-    ours = seconds(lambda: learner(selector="equal").train(experiences), 2)
-    yield "Five experts in the strategy, in a plain loop, s", ours, seconds(plain, 2), "≤ 1.15"
+    def ours():
+        learner(selector="equal").train(experiences)
+
+    times = np.min([[seconds(ours), seconds(plain)] for _ in range(3)], 0)
+    yield "Five experts in the strategy, in a plain loop, s", *times, "≤ 1.15"
 
 
 def state(data_dir):
@@ -95,19 +98,19 @@ def tasks(data_dir):
     found, oracle = accuracies(strategy.model, stream)
     yield "Accuracy with 100 tasks, the oracle's, %", found, oracle, "within 0.3"
     inputs = [source.inputs for source in stream.test.values()]
-    for count, repeats in (1, 50), (100, 10), (10_000, 3):
+    for count, repeats in (1, 50), (100, 10), (1000, 5), (10_000, 3):
         times = []
         for model in strategy.model, five:
             own = torch.cat(inputs[: len(model.tasks)])
             mixed = own[torch.randint(len(own), (count,))]
             times.append(1000 * seconds(lambda m=model, x=mixed: m.predict(x), repeats))
         yield f"Predicting {count:,} mixed inputs with 100 tasks, with 5, ms", *times, "≤ 3"
-    some = torch.cat([part[:50] for part in inputs])
-    labels = torch.cat([source.labels[:50] for source in stream.test.values()])
+    some = torch.cat(inputs)[::11]
+    labels = torch.cat([source.labels for source in stream.test.values()])[::11]
     # Each input as a group of its own is scored against every task.
     both = [strategy.model.predict(some, groups=g).labels for g in (None, range(len(some)))]
     shares = [100 * np.mean((answers == labels).numpy()) for answers in both]
-    yield "Accuracy on 5,000 inputs with the shortlist, without, %", *shares, ""
+    yield "Accuracy on every 11th test input with the shortlist, without, %", *shares, ""
 
 
 def samples(data_dir):

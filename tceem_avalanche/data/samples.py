@@ -95,7 +95,7 @@ class Samples:
     @property
     def first(self) -> Tensor:
         """One input, to tell shape and type by."""
-        return next(self.subset(torch.tensor([0])).batches(1))[0]
+        return self._source(torch.tensor([0]))[0].to(self.device)
 
     @property
     def inputs(self) -> Tensor:

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.fusion import mix
+from tceem_avalanche.ensemble import shortlist
+from tceem_avalanche.ensemble.fusion import NEVER, mix
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
@@ -53,8 +54,13 @@ class _Graph(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         fusion, samples = self.ensemble.fusion, _Traced(inputs)
-        inference = Inference(self.ensemble, samples, list(range(len(self.ensemble.tasks))))
-        evidence = inference.evidence(inference.scores)
+        tasks = list(range(len(self.ensemble.tasks)))
+        inference = Inference(self.ensemble, samples, tasks)
+        scores = inference.scores
+        if shortlist.applies(self.ensemble, tasks):  # no faster here, but the answers must agree
+            rough = shortlist.rough_task_scores(self.ensemble, samples, tasks)
+            scores = scores.where(shortlist.listed(rough), NEVER)
+        evidence = inference.evidence(scores)
         log_membership = fusion.task_logits(evidence).log_softmax(1)
         votes = fusion.votes(inference.expert_votes(), evidence)
         return mix(log_membership, votes).exp(), log_membership.exp()

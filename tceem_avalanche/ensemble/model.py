@@ -12,12 +12,11 @@ from torch import Tensor, nn
 
 from tceem_avalanche import registry
 from tceem_avalanche.data.samples import Samples, require_finite
-from tceem_avalanche.ensemble import growing, merging, storage
+from tceem_avalanche.ensemble import growing, merging, shortlist, storage
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.image_inputs import GivenImages, given_images, image_format
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction
-from tceem_avalanche.ensemble.shortlist import ShortlistedInference
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.errors import NotTrainedError, PluginError, TceemError, unknown_name
 from tceem_avalanche.experts.objectives import Objective
@@ -122,7 +121,7 @@ class ExpertEnsemble(nn.Module):
         samples = self.as_samples(inputs)
         _check_levels(min_confidence, min_margin, min_familiarity, self.selector.task_local)
         chosen = list(range(len(self.tasks))) if tasks is None else self.positions(tasks)
-        is_long = groups is None and ShortlistedInference.applies(self, chosen)
+        is_long = groups is None and shortlist.applies(self, chosen)
         values = max(math.prod(self.input_shape), len(chosen) * self.num_classes)
         rows = min(_MOST_ROWS, max(_LEAST_ROWS, _PASS_VALUES // values))
 
@@ -131,7 +130,7 @@ class ExpertEnsemble(nn.Module):
                 parts = iter([samples]) if samples.is_batch else samples.chunks(rows)
             else:
                 parts = map(Samples, samples.batches(rows))
-            kind = ShortlistedInference if is_long else Inference
+            kind = shortlist.ShortlistedInference if is_long else Inference
             return (kind(self, part, chosen) for part in parts)
 
         summed: Iterable[Tensor | None] = repeat(None)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fusion import NEVER
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction
@@ -23,19 +24,36 @@ _LENGTH = 5
 _MARGIN = 0.2
 
 
+def applies(ensemble: "ExpertEnsemble", chosen: list[int]) -> bool:
+    selector = ensemble.selector
+    if len(chosen) <= _FEW_TASKS or ensemble.fusion.tasks_needed > _LENGTH:
+        return False
+    return (
+        isinstance(selector, PerTask)
+        and all(extractor is selector.extractors[0] for extractor in selector.extractors)
+        and len(_outlines(selector, chosen)) > _FEW_TASKS
+    )
+
+
+def rough_task_scores(ensemble: "ExpertEnsemble", samples: Samples, chosen: list[int]) -> Tensor:
+    """(n, chosen); infinite for a task without an outline, such as a merged one."""
+    selector = ensemble.selector
+    assert isinstance(selector, PerTask)
+    outlines = _outlines(selector, chosen)
+    features = samples.using(selector.extractors[0], ()).features
+    rough = features.new_full((features.shape[0], len(chosen)), torch.inf)
+    columns = torch.tensor(list(outlines), device=rough.device)
+    return rough.index_copy(1, columns, rough_scores(tuple(outlines.values()), features))
+
+
+def listed(rough: Tensor) -> Tensor:
+    """Whether each task is on each input's shortlist. One without an outline always is."""
+    best = rough.masked_fill(rough.isposinf(), -torch.inf).topk(_LENGTH).values
+    return rough >= best[:, -1:].minimum(best[:, :1] - _MARGIN)
+
+
 class ShortlistedInference(Inference):
     """Tasks outside an input's shortlist get no weight, and report their rough score."""
-
-    @staticmethod
-    def applies(ensemble: "ExpertEnsemble", chosen: list[int]) -> bool:
-        selector = ensemble.selector
-        if len(chosen) <= _FEW_TASKS or ensemble.fusion.tasks_needed > _LENGTH:
-            return False
-        return (
-            isinstance(selector, PerTask)
-            and all(extractor is selector.extractors[0] for extractor in selector.extractors)
-            and len(_outlines(selector, chosen)) > _FEW_TASKS
-        )
 
     def predict(self, group_scores: Tensor | None = None) -> Prediction:
         found, rough = super().predict(), self._rough
@@ -50,21 +68,15 @@ class ShortlistedInference(Inference):
     def _read(self, chosen: list[int]) -> tuple[list[int], Tensor, list[Tensor] | None]:
         selector = self.ensemble.selector
         assert isinstance(selector, PerTask)
-        samples = self.samples.using(selector.extractors[0], self.samples.experts)
-        outlines = _outlines(selector, chosen)
-        rough = rough_scores(tuple(outlines.values()), samples.features)
-        best = rough.topk(_LENGTH).values
-        # A task without an outline, such as a merged one, is on every list.
-        self._rough = rough.new_full((len(rough), len(chosen)), torch.inf)
-        self._rough[:, list(outlines)] = rough
-        self._listed = self._rough >= best[:, -1:].minimum(best[:, :1] - _MARGIN)
+        rough = self._rough = rough_task_scores(self.ensemble, self.samples, chosen)
+        self._listed = listed(rough)
         (self._columns,) = torch.where(self._listed.any(0))
 
         columns = self._columns.tolist()
         scores, class_scores = rough.new_full((len(rough), len(columns)), NEVER), []
         for place, column in enumerate(columns):
             (rows,) = torch.where(self._listed[:, column])
-            own, own_classes = selector.scores_of_task(chosen[column], samples, rows)
+            own, own_classes = selector.scores_of_task(chosen[column], self.samples, rows)
             scores[rows, place] = own
             blank = own.new_zeros(len(rough), own_classes.shape[1])
             class_scores.append(blank.index_copy_(0, rows, own_classes))

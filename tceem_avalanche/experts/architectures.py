@@ -134,7 +134,7 @@ class OwnExpert(Architecture):
     """The caller's ``(num_classes) -> nn.Module``, where a benchmark needs an architecture."""
 
     def __init__(self, factory: Callable[[int], nn.Module]) -> None:
-        self.factory = as_expert_factory(factory)
+        self.factory, self.needs = as_expert_factory(factory), getattr(factory, "needs", ())
 
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
         return self.factory(outputs)

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from avalanche.benchmarks.utils.data import _FlatDataWithTransform
-from avalanche.benchmarks.utils.data_loader import MultiDatasetDataLoader
+from avalanche.benchmarks.utils.data_loader import MultiDatasetDataLoader, MultiDatasetSampler
+from avalanche.benchmarks.utils.ffcv_support.ffcv_components import has_ffcv_support
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -64,9 +65,21 @@ class _Gathering:
     def __iter__(self) -> Iterator[list[Tensor]]:
         # A DataLoader first draws a seed for its workers; doing so too keeps the order the same.
         torch.empty((), dtype=torch.int64).random_()
-        for indices in self.loader._get_loader().batch_sampler:
+        for indices in self._sampler():
             rows = torch.as_tensor(indices)
             yield [column.index_select(0, rows.to(column.device)) for column in self.columns]
+
+    def _sampler(self) -> MultiDatasetSampler:
+        """The one that the loader would make, less its search of every sample for FFCV."""
+        loader = self.loader
+        settings = loader.batch_sizes, loader.distributed_sampling, loader.loader_kwargs
+        return MultiDatasetSampler(
+            loader.datasets,
+            loader._create_samplers(loader.datasets, *settings),
+            termination_dataset_idx=loader.termination_dataset,
+            oversample_small_datasets=loader.oversample_small_datasets,
+            never_ending=loader.never_ending,
+        )
 
 
 class _Remembering(_Gathering):
@@ -144,7 +157,7 @@ def remembered(loader: Any, samples: Samples) -> Any:
     if not _is_plain(loader) or samples.in_memory is None or len(loader.datasets) != 1:
         return loader
     tasks = _task_labels(loader.datasets[0])
-    if len(tasks) != len(samples):
+    if len(tasks) != len(samples) or has_ffcv_support(loader.datasets):
         return loader
     return _Remembering(loader, [samples.in_memory, samples.labels.cpu(), tasks])
 

@@ -1,5 +1,6 @@
 import copy
 
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from toys import blobs, inputs_of, outputs, strategy, trained
 
 from tceem_avalanche import ExpertEnsemble
+from tceem_avalanche.ensemble.export import export_onnx
 from tceem_avalanche.selectors.subspace import Subspace
 
 TASKS = 16
@@ -78,3 +80,12 @@ def test_a_merged_task_keeps_its_inputs(ensemble):
     merged.merge(["a", "b"])
     expected = (ensemble.predict(INPUTS).tasks - 1).clamp_min(0)
     assert (merged.predict(INPUTS).tasks == expected).float().mean() > 0.99
+
+
+def test_an_exported_model_gives_the_same_answers(ensemble, tmp_path):
+    export_onnx(ensemble, tmp_path / "model.onnx")
+    # Halfway between two tasks, many others would have some weight.
+    inputs = (INPUTS + INPUTS.flip(0)) / 2
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    (found,) = session.run(["membership"], {"inputs": inputs.numpy()})
+    torch.testing.assert_close(torch.tensor(found), ensemble.membership(inputs), atol=1e-3, rtol=0)
