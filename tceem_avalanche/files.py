@@ -33,9 +33,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def remove_leftovers(path: Path) -> None:
     """Delete what writers of `path` left behind when they were killed."""
     path = path.resolve()
-    for folder in path.parent.glob(".*.part"):
-        if folder.name[1:-22] == path.name:
-            shutil.rmtree(folder, ignore_errors=True)
+    for entry in path.parent.glob(".*.part"):
+        if entry.name[1:-22] == path.name:
+            shutil.rmtree(entry, ignore_errors=True)
+            entry.unlink(missing_ok=True)
 
 
 def require_not_among(output: Path, inputs: Iterable[Path]) -> None:

@@ -60,18 +60,29 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
         ensemble = _open(file, lesson)
         if lesson.max_experts:
             merging.require_in_domain_models(ensemble)
-        for name in domains.keys() & {n for t in ensemble.tasks for n in (t.name, *t.merged)}:
-            if not lesson.replace:
-                raise TceemError(
-                    f"The model has a domain {name!r} already. Name this one with --domain, or "
-                    "learn it anew from these images alone with --replace."
-                )
-            ensemble.forget(name)
+        for name in domains:
+            _make_room(ensemble, name, lesson.replace)
         sizes = sum(task.size for task in ensemble.tasks)
         lines = [_learn(ensemble, name, records, lesson) for name, records in domains.items()]
         if sum(task.size for task in ensemble.tasks) > sizes:
             ensemble.save(file)
     return [*created, *lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."]
+
+
+def _make_room(ensemble: ExpertEnsemble, name: str, replace: bool) -> None:
+    if (position := ensemble.position(name)) is None:
+        return
+    if not replace:
+        raise TceemError(
+            f"The model has a domain {name!r} already. Name this one with --domain, or learn it "
+            "anew from these images alone with --replace."
+        )
+    if (task := ensemble.tasks[position]).merged:
+        raise TceemError(
+            f"{task.name!r} is a merged domain, and replacing {name!r} would lose its other parts. "
+            "Forget it as a whole, or name this one with --domain."
+        )
+    ensemble.forget(name)
 
 
 def _training_records(data: Path, name: str | None) -> dict[str, list[Record]]:
@@ -118,12 +129,13 @@ def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: L
     outputs = lesson.classes
     is_dnetpad = lesson.expert.lower().startswith("dnetpad")
     is_pad = is_dnetpad or looks_like_pad(records) if lesson.pad is None else lesson.pad
-    if (is_pad and not ensemble.tasks) or ensemble.class_names == PAD_CLASSES:
+    is_new = not ensemble.input_shape  # which a model keeps when its only domain is replaced
+    if (is_pad and is_new) or ensemble.class_names == PAD_CLASSES:
         ensemble.class_names, records = list(PAD_CLASSES), with_pad_labels(records)
         named = [Record(Path("--classes"), label) for label in outputs or PAD_CLASSES]
         outputs = [record.label for record in with_pad_labels(named)]
     images = inspect_images(records)
-    if ensemble.tasks:
+    if not is_new:
         shape = image_format(ensemble)
     else:
         shape = ImageFormat.suiting(images, lesson.size)

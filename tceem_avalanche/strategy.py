@@ -25,7 +25,7 @@ from tceem_avalanche.experts.modules import Head, as_one
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, remembered
-from tceem_avalanche.streams.naming import TaskNames, describe_inputs, require_same_classes
+from tceem_avalanche.streams.naming import describe_inputs, require_same_classes
 from tceem_avalanche.streams.reading import read_samples
 
 #: Each of these reaches for the weights of one model that lives through all experiences.
@@ -74,7 +74,7 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         eval_mb_size: int | None = 256,
         **kwargs: Any,
     ) -> None:
-        self.make_expert = as_expert_factory(kwargs.get("model", expert))
+        self.make_expert = as_expert_factory(None if "model" in kwargs else expert)
         parts = {
             "selector": selector,
             "features": features,
@@ -89,6 +89,8 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         super().__init__(
             model=ExpertEnsemble(**parts) if ensemble is None else ensemble,
             optimizer=optimizer if isinstance(optimizer, Optimizer) else None,
+            seed=torch.initial_seed() if seed is None else seed,
+            cache=cache or Cache(),
             train_epochs=train_epochs,
             train_mb_size=train_mb_size,
             eval_mb_size=eval_mb_size,
@@ -98,14 +100,12 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         if max_experts is not None:
             merging.require_in_domain_models(self.model)
         self.members, self.precondition, self.max_experts = members, precondition, max_experts
-        self.seed = torch.initial_seed() if seed is None else seed
         #: Names of the experiences that needed no expert.
         self.skipped: list[str] = []
         self._optimizer_spec, self._shared_cache = optimizer, cache
         self._task_cache: Cache | None = None
+        self._own_loader: Any = None
         self._logits = torch.zeros(0)
-        self._cache = cache or Cache()
-        self._names = TaskNames()
         self._is_prepared = False
         self._samples: Samples | None = None
         self._scope: ExitStack | None = None
@@ -232,7 +232,8 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
             assert self.model.learner is not None
             trained.append(self.model.learner)
         self.adapted_dataset = dataset
-        return as_one(trained), self._first_pass.error
+        # A bootstrap sample repeats rows, which are then not new to the expert.
+        return as_one(trained), self._first_pass.error if self.members == 1 else None
 
     def _after_forward(self, **kwargs: Any) -> None:
         self._first_pass.see(self.mb_output, self.mb_y)
@@ -283,7 +284,7 @@ class TaskConditionedEnsemble(EnsembleEvaluation):
         )
 
     def _end_task(self) -> None:
-        self.model.learner = self._samples = self._task_cache = None
+        self.model.learner = self._samples = self._task_cache = self._own_loader = None
         self._logits = self._logits.detach()
         if self._scope is not None:
             self._scope.close()

@@ -36,6 +36,7 @@ from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost
 from tceem_avalanche.evaluation import routing_metrics
 from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
+from tceem_avalanche.state import contents, walk
 from tceem_avalanche.streams.stream import Stream
 
 STREAM = blobs()
@@ -71,6 +72,13 @@ def test_one_seed_gives_one_result_whatever_is_evaluated_meanwhile():
     watched = trained(expert=stateful_model, eval_every=1)
     assert torch.equal(plain(INPUTS), watched(INPUTS))
     assert not torch.equal(plain(INPUTS), trained(expert=stateful_model, seed=1)(INPUTS))
+
+
+def test_the_strategy_lets_go_of_the_data():
+    learner, benchmark = strategy(), STREAM.benchmark()
+    learner.train(benchmark.train_stream)
+    learner.eval(benchmark.test_stream)
+    assert not any(isinstance(held, Source) for held in walk(learner, contents))
 
 
 def test_evaluation_changes_no_state(tmp_path):

@@ -13,6 +13,7 @@ from tceem_avalanche.bench.config import validated
 from tceem_avalanche.bench.own_code import code_digests, imported, own_expert
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.experts.architectures import Architecture
@@ -68,11 +69,10 @@ class Method:
 
     def build(self, stream: Stream, seed: int, cache: Cache, **common: Any) -> Built:
         """`common` holds the device and the evaluator."""
-        first = next(iter(stream.train.values())).samples(common["device"], cache)
         expert: Architecture = self.parts["expert"].create()
         if self.baseline is not None:
             return self._build_baseline(self.baseline, expert, stream, cache, common)
-        expert = expert.chosen_for(first)
+        expert = expert.chosen_for(_first_task(stream, common["device"], cache))
         training = self.training.over(expert.training)
         parts = {role: part.create() for role, part in self.parts.items() if role != "expert"}
         strategy = SharingEnsemble(
@@ -96,8 +96,8 @@ class Method:
         cache: Cache,
         common: dict[str, Any],
     ) -> Built:
-        def first() -> Any:
-            return next(iter(stream.train.values())).samples(common["device"], cache)
+        def first() -> Samples:
+            return _first_task(stream, common["device"], cache)
 
         def through(features: Features) -> Stream:
             outside.append(features)
@@ -132,6 +132,10 @@ class Method:
         )
         strategy.plugins.append(BatchedLoading())
         return Built(strategy, stream, training, [*outside, expert])
+
+
+def _first_task(stream: Stream, device: str, cache: Cache) -> Samples:
+    return next(iter(stream.train.values())).samples(device, cache)
 
 
 def parse_method(

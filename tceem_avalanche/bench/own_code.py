@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import OwnExpert
 from tceem_avalanche.state import walk
+
+#: cloudpickle tags each class that a script defines with a random UUID.
+_CLASS_TAG = re.compile(rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ def code_digests(factories: Iterable[Callable[..., Any]]) -> list[str]:
 
 
 def _digest(factory: Callable[..., Any]) -> str:
-    digest = hashlib.sha256(cloudpickle.dumps(factory))
+    digest = hashlib.sha256(_CLASS_TAG.sub(b"", cloudpickle.dumps(factory)))
     home = inspect.getmodule(getattr(factory, "func", factory))
     # What a script or a prompt defines is in the pickle already.
     modules = (m for m in walk(home, _own_imports) if m and m.__name__ != "__main__")

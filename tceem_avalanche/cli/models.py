@@ -90,8 +90,8 @@ def predict(
 ) -> None:
     """Classify images. An unreadable one gets an error row, and the exit status is then 1."""
     from tceem_avalanche.devices import checked_device
-    from tceem_avalanche.ensemble.image_files import write_predictions
     from tceem_avalanche.ensemble.model import ExpertEnsemble
+    from tceem_avalanche.ensemble.prediction_csv import write_predictions
 
     failed = write_predictions(
         ExpertEnsemble.load(model, device=checked_device(device)),

@@ -133,7 +133,7 @@ def _is_grey(image: Image.Image) -> bool:
 
 def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
     """`decode` of each record in order. Threads help only where decoding outweighs Python."""
-    sizes = [record.path.stat().st_size for record in records[:8] if record.path.is_file()]
+    sizes = [record.path.stat().st_size for record in records[:8] if os.path.isfile(record.path)]
     if max(sizes, default=0) < _THREADS_FROM_BYTES:
         yield from map(decode, records)
         return

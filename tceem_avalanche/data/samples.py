@@ -21,7 +21,8 @@ T = TypeVar("T")
 CHUNK = 1024
 HELD_OUT_SHARE = 0.2
 HELD_OUT_LIMIT = 1000
-_BATCH_VALUES = 2**22
+#: The numbers in one batch of inputs, which bounds its memory.
+BATCH_VALUES = 2**22
 
 
 class Samples:
@@ -109,7 +110,7 @@ class Samples:
 
     def batches(self, size: int | None = None) -> Iterator[Tensor]:
         """The raw inputs in order, `size` at a time, on the device."""
-        size = size or max(1, min(CHUNK, _BATCH_VALUES // self.first.numel()))
+        size = size or max(1, min(CHUNK, BATCH_VALUES // self.first.numel()))
         source = self._source()
         if isinstance(source, Tensor):
             parts = source.split(size)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import shortlist
-from tceem_avalanche.ensemble.fusion import NEVER, mix
+from tceem_avalanche.ensemble.fusion import mix
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
@@ -59,7 +59,7 @@ class _Graph(nn.Module):
         scores = inference.scores
         if shortlist.applies(self.ensemble, tasks):  # no faster here, but the answers must agree
             rough = shortlist.rough_task_scores(self.ensemble, samples, tasks)
-            scores = scores.where(shortlist.listed(rough), NEVER)
+            scores = scores.where(shortlist.on_list(rough), -torch.inf)
         evidence = inference.evidence(scores)
         log_membership = fusion.task_logits(evidence).log_softmax(1)
         votes = fusion.votes(inference.expert_votes(), evidence)

@@ -31,8 +31,9 @@ def image_format(ensemble: "ExpertEnsemble") -> ImageFormat:
 def given_images(inputs: Any) -> list[Any]:
     """`inputs` as a list if they are one image or several; else nothing."""
     items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    items = [item.read() if hasattr(item, "read") else item for item in items]
     kinds = str | os.PathLike | bytes | Image.Image
-    return items if all(isinstance(i, kinds) or hasattr(i, "read") for i in items) else []
+    return items if all(isinstance(item, kinds) for item in items) else []
 
 
 class GivenImages(Dataset[Tensor]):

@@ -42,10 +42,11 @@ class Inference:
             unknown = gaps.isneginf()
             class_logits = _scaled(gaps, temperature).masked_fill(unknown, NEVER)
             class_log_probs = _scaled(gaps, own).masked_fill(unknown, NEVER).log_softmax(2)
+        logits = _scaled(scores - scores.amax(1, keepdim=True), temperature)
         return Evidence(
             scores=scores,
             distances=self.ensemble.selector.distance(scores),
-            logits=_scaled(scores - scores.amax(1, keepdim=True), temperature),
+            logits=logits.masked_fill(scores.isneginf(), NEVER),  # off the input's shortlist
             class_logits=class_logits,
             class_log_probs=class_log_probs,
             class_weights=scores.new_tensor([c.class_weight for c in calibrations]),

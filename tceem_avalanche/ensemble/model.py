@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche import registry
-from tceem_avalanche.data.samples import Samples, require_finite
+from tceem_avalanche.data.samples import BATCH_VALUES, Samples, require_finite
 from tceem_avalanche.ensemble import growing, merging, shortlist, storage
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.image_inputs import GivenImages, given_images, image_format
@@ -24,8 +24,8 @@ from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.selectors.per_task import DEFAULT_SELECTOR, PerTask, as_selector
 from tceem_avalanche.state import Component, convert_tensors
 
-#: A pass of prediction takes as many rows as hold this many values, within these bounds.
-_PASS_VALUES, _LEAST_ROWS, _MOST_ROWS = 2**22, 256, 2048
+#: The rows in one pass of prediction. Among many tasks, long passes are faster.
+_LEAST_ROWS, _MOST_ROWS = 256, 2048
 
 
 class ExpertEnsemble(nn.Module):
@@ -123,7 +123,7 @@ class ExpertEnsemble(nn.Module):
         chosen = list(range(len(self.tasks))) if tasks is None else self.positions(tasks)
         is_long = groups is None and shortlist.applies(self, chosen)
         values = max(math.prod(self.input_shape), len(chosen) * self.num_classes)
-        rows = min(_MOST_ROWS, max(_LEAST_ROWS, _PASS_VALUES // values))
+        rows = min(_MOST_ROWS, max(_LEAST_ROWS, BATCH_VALUES // values))
 
         def passes() -> Iterator[Inference]:
             if isinstance(inputs, Samples):  # their features may be known already

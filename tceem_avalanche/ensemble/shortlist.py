@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.fusion import NEVER
 from tceem_avalanche.ensemble.inference import Inference
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.selectors.outline import Outline, rough_scores
@@ -46,7 +45,7 @@ def rough_task_scores(ensemble: "ExpertEnsemble", samples: Samples, chosen: list
     return rough.index_copy(1, columns, rough_scores(tuple(outlines.values()), features))
 
 
-def listed(rough: Tensor) -> Tensor:
+def on_list(rough: Tensor) -> Tensor:
     """Whether each task is on each input's shortlist. One without an outline always is."""
     best = rough.masked_fill(rough.isposinf(), -torch.inf).topk(_LENGTH).values
     return rough >= best[:, -1:].minimum(best[:, :1] - _MARGIN)
@@ -57,7 +56,7 @@ class ShortlistedInference(Inference):
 
     def predict(self, group_scores: Tensor | None = None) -> Prediction:
         found, rough = super().predict(), self._rough
-        exact = torch.full_like(rough, NEVER).index_copy_(1, self._columns, found.scores)
+        exact = torch.zeros_like(rough).index_copy_(1, self._columns, found.scores)
         lowest = exact.masked_fill(~self._listed, torch.inf).amin(1, keepdim=True)
         return replace(
             found,
@@ -69,11 +68,11 @@ class ShortlistedInference(Inference):
         selector = self.ensemble.selector
         assert isinstance(selector, PerTask)
         rough = self._rough = rough_task_scores(self.ensemble, self.samples, chosen)
-        self._listed = listed(rough)
+        self._listed = on_list(rough)
         (self._columns,) = torch.where(self._listed.any(0))
 
         columns = self._columns.tolist()
-        scores, class_scores = rough.new_full((len(rough), len(columns)), NEVER), []
+        scores, class_scores = rough.new_full((len(rough), len(columns)), -torch.inf), []
         for place, column in enumerate(columns):
             (rows,) = torch.where(self._listed[:, column])
             own, own_classes = selector.scores_of_task(chosen[column], self.samples, rows)

@@ -22,7 +22,7 @@ from tceem_avalanche.state import Component, Decoder, Encoder
 if TYPE_CHECKING:
     from tceem_avalanche.ensemble.model import ExpertEnsemble
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ExpertFactory: TypeAlias = Callable[[int], nn.Module]
 ExpertFactories: TypeAlias = ExpertFactory | Mapping[str, ExpertFactory] | None
 

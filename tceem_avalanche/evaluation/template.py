@@ -42,22 +42,24 @@ class EnsembleEvaluation(SupervisedTemplate):
     """Evaluates an ensemble, and keeps its frozen work on a test set for the next evaluation."""
 
     model: ExpertEnsemble
-    seed: int
     dataloader: Any
-    #: For metrics, during evaluation: the batch, its prediction, and the position of its task.
-    mb_samples: Samples | None = None
-    mb_prediction: Prediction | None = None
-    true_task: int | None = None
-    _cache: Cache
-    _names: TaskNames
-    _cursor: _Cursor | None = None
+
+    def __init__(self, *, seed: int, cache: Cache, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed, self._cache, self._names = seed, cache, TaskNames()
+        #: For metrics, during evaluation: the batch, its prediction, and the position of its task.
+        self.mb_samples: Samples | None = None
+        self.mb_prediction: Prediction | None = None
+        self.true_task: int | None = None
+        self._cursor: _Cursor | None = None
+        self._in_order: Any = None
 
     def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
         try:
             with seeded(self.seed, "evaluation"):  # so that evaluating never alters training
                 return super().eval(exp_list, **kwargs)
         finally:
-            self._cursor = self.mb_samples = self.mb_prediction = None
+            self._cursor = self._in_order = self.mb_samples = self.mb_prediction = None
 
     def make_eval_dataloader(self, *, shuffle: bool = False, **kwargs: Any) -> None:
         super().make_eval_dataloader(shuffle=shuffle, **kwargs)

@@ -95,6 +95,11 @@ def as_features(spec: Any) -> Features:
     return copy.copy(built)
 
 
+def require_fixed(base: Features, user: str) -> None:
+    if type(base).for_task is not Features.for_task:
+        raise TceemError(f"{user} uses one base for all tasks, so it needs a base that is fixed.")
+
+
 def shared(extractor: Features, others: Iterable[Features | None]) -> Features:
     """One of `others` if it computes the same as `extractor`, so that it is kept only once."""
     return next((other for other in others if other and other.key == extractor.key), extractor)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.base import Features, as_features
+from tceem_avalanche.features.base import Features, as_features, require_fixed
 from tceem_avalanche.features.lifted import random_projection
 from tceem_avalanche.options import Count, Positive
 
@@ -22,6 +22,7 @@ class Fourier(Features):
         self, base: str | Features = "auto", size: Count = 8192, frequency: Positive = 0.75
     ) -> None:
         self.base = as_features(base)
+        require_fixed(self.base, "fourier")
         self.size, self.frequency = size, frequency
 
     def prepare(self, samples: Samples) -> Features:

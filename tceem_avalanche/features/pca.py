@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.features.base import Features, as_features
+from tceem_avalanche.features.base import Features, as_features, require_fixed
 from tceem_avalanche.features.moments import Moments
 from tceem_avalanche.options import Count
 
@@ -38,8 +38,7 @@ class StreamingPCA(Features):
     ) -> None:
         self.rank, self.whiten = rank, whiten
         self.base = as_features(base)
-        if type(self.base).for_task is not Features.for_task:
-            raise TceemError("PCA pools moments over tasks, so it needs a base that is fixed.")
+        require_fixed(self.base, "pca")
         self.moments: Moments | None = None
 
     def for_task(self, samples: Samples) -> Features:

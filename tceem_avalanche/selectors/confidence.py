@@ -12,7 +12,7 @@ from tceem_avalanche.options import Count
 from tceem_avalanche.selectors import score_maps
 from tceem_avalanche.selectors.base import Selector
 
-Calibration = Literal["none", "temperature", "isotonic", "affine", "percentile"]
+Scaling = Literal["none", "temperature", "isotonic", "affine", "percentile"]
 
 
 class ExpertConfidence(Selector):
@@ -29,7 +29,7 @@ class ExpertConfidence(Selector):
 
     uses_features = False
 
-    def __init__(self, calibration: Calibration = "none", buffer: Count = 200) -> None:
+    def __init__(self, calibration: Scaling = "none", buffer: Count = 200) -> None:
         self.calibration, self.buffer = calibration, buffer
         self.task_local = calibration in ("none", "percentile")
         self.needs = () if self.task_local else ("stored samples",)

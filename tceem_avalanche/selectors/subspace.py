@@ -78,7 +78,7 @@ class Subspace(InDomainModel):
         return (-scores / 2).exp()
 
     def set_state(self, state: dict[str, Any]) -> None:
-        # A model saved before these parts existed goes on without them.
+        # A model of format version 1 has none of these, and goes on without them.
         absent = {"clusters": 1, "shortlist": False, "outline": None}
         super().set_state(absent | {"mixtures": [None] * len(state.get("means", ()))} | state)
 

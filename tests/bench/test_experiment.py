@@ -246,3 +246,14 @@ def test_editing_a_helper_module_runs_the_method_again(tmp_path, monkeypatch):
 def test_natural_slips_name_their_cure(settings, message, tmp_path):
     with pytest.raises(TceemError, match=message):
         run_experiment(out=tmp_path, **settings)
+
+
+def test_a_model_class_defined_in_a_script_has_one_digest_in_every_process():
+    script = (
+        "from tceem_avalanche.bench.own_code import code_digests\n"
+        "class Net:\n    def width(self): return 3\n"
+        "print(code_digests([lambda n: Net()]))"
+    )
+    runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in "ab"]
+    first, second = (run.communicate()[0] for run in runs)
+    assert first == second != b""

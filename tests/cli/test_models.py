@@ -83,6 +83,16 @@ def test_replacing_a_domain_equals_learning_the_new_images_at_first(cli, data, m
     )
 
 
+def test_replacing_keeps_the_image_size_and_spares_merged_domains(cli, data):
+    cli("learn", model := data / "model", data / "a", "--size", 12, *SMALL)
+    cli("learn", model, data / "a", "--replace", *SMALL)
+    assert ExpertEnsemble.load(model).input_shape == (1, 12, 12)
+    cli("learn", model, data / "b", *SMALL)
+    cli("merge", model, "a", "b", "--name", "a")
+    with pytest.raises(TceemError, match="would lose its other parts"):
+        cli("learn", model, data / "a", "--replace", *SMALL)
+
+
 def test_a_train_folder_is_named_after_the_one_above(cli, tmp_path):
     cli("learn", tmp_path / "model", write_images(tmp_path / "zoo/Train"), *SMALL)
     assert ExpertEnsemble.load(tmp_path / "model").task_names == ["zoo"]
@@ -93,8 +103,8 @@ def test_python_predicts_images_as_the_command_does(cli, data, model):
     Image.open(data / "a/dog/0.png").convert("RGB").resize((90, 70)).save(file)
     (row,) = rows(cli("predict", model, file).stdout)
     ensemble = ExpertEnsemble.load(model)
-    forms = [file, str(file), file.read_bytes(), io.BytesIO(file.read_bytes()), Image.open(file)]
-    for given in forms, *forms:
+    forms = [file, str(file), file.read_bytes(), Image.open(file)]
+    for given in forms, *forms, io.BytesIO(file.read_bytes()):
         found = ensemble.predict(given)
         assert {ensemble.class_names[label] for label in found.labels} == {row["label"]}
         expected = pytest.approx(float(row["familiarity"]), rel=1e-2)

@@ -52,6 +52,12 @@ def test_an_answer_does_not_depend_on_the_rest_of_the_batch(ensemble, rows):
         torch.testing.assert_close(getattr(part, name), expected, atol=2e-3, rtol=1e-3)
 
 
+def test_nor_do_the_log_probabilities_of_unlisted_classes():
+    stream = blobs(TASKS, size=20, class_il=True)
+    ensemble, inputs = trained(stream, train_epochs=1), inputs_of(stream.test)
+    torch.testing.assert_close(ensemble(inputs[:1]), ensemble(inputs)[:1], atol=0.1, rtol=1e-3)
+
+
 def test_evaluation_agrees_with_predicting(ensemble):
     found = outputs(strategy(ensemble=ensemble, eval_mb_size=7), STREAM.benchmark().test_stream)
     torch.testing.assert_close(found.exp(), ensemble(INPUTS).exp(), atol=1e-3, rtol=0)

@@ -13,6 +13,7 @@ from toys import blobs, inputs_of, small_model, stateful_model, strategy, traine
 
 from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
+from tceem_avalanche.streams.standard import split_digits
 
 STREAM = blobs(noise=2)
 INPUTS = inputs_of(STREAM.test)
@@ -62,15 +63,26 @@ def test_another_process_continues_every_selector_as_one_run_would(tmp_path):
         )
 
 
-def test_the_format_1_fixture_opens_whole():
-    ensemble = ExpertEnsemble.load(FIXTURES / "format-1.safetensors")
-    expected = json.loads((FIXTURES / "format-1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_version_opens_and_answers_as_it_did(version):
+    ensemble = ExpertEnsemble.load(FIXTURES / f"format-{version}.safetensors")
+    expected = json.loads((FIXTURES / f"format-{version}.json").read_text())
     prediction = ensemble.predict(torch.tensor(expected.pop("inputs")))
     assert (ensemble.task_names, ensemble.class_names) == (["0-1", "2-3"], ["even", "odd"])
     for name, values in expected.items():
         torch.testing.assert_close(
             getattr(prediction, name), torch.tensor(values), atol=1e-2, rtol=1e-2
         )
+
+
+def test_a_model_of_format_1_goes_on_learning(tmp_path):
+    ensemble, stream = ExpertEnsemble.load(FIXTURES / "format-1.safetensors"), split_digits()
+    inputs = stream.test["4-5"].inputs
+    before = ensemble.predict(inputs).scores
+    strategy(expert=EXPERT, ensemble=ensemble).train(stream.benchmark().train_stream[2])
+    ensemble.save(tmp_path)
+    after = ExpertEnsemble.load(tmp_path).predict(inputs)
+    assert torch.equal(after.scores[:, :2], before) and (after.tasks == 2).float().mean() > 0.9
 
 
 def test_an_own_expert_class_needs_its_factory(tmp_path):
@@ -141,8 +153,8 @@ def rewritten(path, **changes):
 
 
 def test_a_newer_format_says_so(tmp_path):
-    with pytest.raises(TceemError, match="newer format version 2"):
-        ExpertEnsemble.load(rewritten(tmp_path / "model", format_version=lambda _: "2"))
+    with pytest.raises(TceemError, match="newer format version 99"):
+        ExpertEnsemble.load(rewritten(tmp_path / "model", format_version=lambda _: "99"))
 
 
 def test_a_module_named_in_the_file_is_not_imported(tmp_path):

@@ -14,7 +14,7 @@ from tceem_avalanche.data.folders import image_files
 from tceem_avalanche.data.images import UNREADABLE, decode_all, why_unreadable
 from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import Record
-from tceem_avalanche.data.samples import HELD_OUT_SHARE
+from tceem_avalanche.data.samples import BATCH_VALUES, HELD_OUT_SHARE
 from tceem_avalanche.ensemble.image_inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
@@ -22,7 +22,6 @@ from tceem_avalanche.files import require_not_among, spreadsheet_text
 from tceem_avalanche.progress import console, track
 
 COLUMNS = ("path", "label", "confidence", "domain", "abstained", "familiarity", "error")
-_BATCH_VALUES = 2**22
 
 
 def write_predictions(
@@ -39,7 +38,7 @@ def write_predictions(
     shape, records = image_format(ensemble), [r for path in inputs for r in _records(path)]
     ensemble.predict(torch.zeros(1, *ensemble.input_shape), **options)  # fails before `out` is lost
     _note_small_domains(ensemble, options.get("min_familiarity", 0))
-    size = min(2048, max(1, _BATCH_VALUES // torch.Size(ensemble.input_shape).numel()))
+    size = min(2048, max(1, BATCH_VALUES // torch.Size(ensemble.input_shape).numel()))
     batches = [records[start : start + size] for start in range(0, len(records), size)]
 
     def read(record: Record) -> Tensor | str:
