@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -17,7 +18,7 @@ import torch
 from avalanche.logging import CSVLogger, TensorboardLogger
 from avalanche.training import JointTraining
 from avalanche.training.plugins import EvaluationPlugin
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from tceem_avalanche.bench.measures import summarise
 from tceem_avalanche.bench.methods import Built, Method
@@ -172,7 +173,10 @@ def _loggers(names: list[str], folder: Path) -> Iterator[list[Any]]:
 @contextmanager
 def _threads(count: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
-    with threadpool_limits(count):
+    # The search for libraries calls back from C, where a Ctrl-C in the main thread would be lost.
+    with ThreadPoolExecutor(1) as aside:
+        libraries = aside.submit(ThreadpoolController).result()
+    with libraries.limit(limits=count):
         torch.set_num_threads(count or before)
         try:
             yield
