@@ -5,12 +5,11 @@ import copy
 import numpy as np
 import onnxruntime
 import torch
-from common import load, parser, show
+from common import learner, load, parser, show
 from sklearn.metrics import roc_auc_score
 
-from tceem_avalanche import TaskConditionedEnsemble, metrics, registry
+from tceem_avalanche import metrics, registry
 from tceem_avalanche.ensemble.export import export_onnx
-from tceem_avalanche.evaluation.quiet import quiet_evaluator
 
 
 def joined(stream, name):
@@ -39,7 +38,7 @@ def merges(ensemble, stream, seed):
 
 
 def measure(stream, fashion, seed, out):
-    strategy = TaskConditionedEnsemble(expert="mlp", seed=seed, evaluator=quiet_evaluator())
+    strategy = learner(seed=seed)
     ensemble, experiences = strategy.model, stream.benchmark().train_stream
     strategy.train(experiences[:3])
     yield from merges(ensemble, stream.first(3), seed)

@@ -35,7 +35,7 @@ class _OwnExpertPart(Part):
         return OwnExpert(self.make)
 
     def describe(self) -> dict[str, Any]:
-        return {"name": self.name, "code": code_digests([self.make])}
+        return {"name": self.name}
 
 
 def own_expert(given: str | Callable[..., Any]) -> Part | None:

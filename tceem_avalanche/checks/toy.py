@@ -43,7 +43,7 @@ class Toy:
         self.training = [draw(task, self.labels) for task in range(TASKS)]
         self.tasks = torch.arange(TASKS).repeat_interleave(20)
         self.classes = torch.arange(len(self.tasks)) % 2
-        self.inputs = torch.cat([draw(task, torch.arange(20) % 2) for task in range(TASKS)])
+        self.inputs = torch.cat([draw(*pair) for pair in enumerate(self.classes.chunk(TASKS))])
         self.widths = [len(self.labels.unique())] * TASKS
         self.selector: Selector = as_selector(spec)
         self.fitted_on: list[Samples] = []

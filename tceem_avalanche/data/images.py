@@ -62,7 +62,7 @@ class ImageFormat:
         return self.decode(record.path, record.iris)
 
     def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
-        """`source` is a path, bytes, an open file or a PIL image."""
+        """`source` is a path, bytes or a PIL image."""
         if isinstance(source, Image.Image):
             return self._tensor(_upright(source.copy(), iris))
         file = io.BytesIO(source) if isinstance(source, bytes) else source

@@ -101,7 +101,11 @@ class TopK(Fusion):
     """The calibrated weights of the `k` best tasks."""
 
     def __init__(self, k: Count = 2) -> None:
-        self.k = self.tasks_needed = k
+        self.k = k
+
+    @property
+    def tasks_needed(self) -> float:  # type: ignore[override]
+        return self.k
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         best = evidence.scores.topk(min(self.k, evidence.scores.shape[1])).values

@@ -14,7 +14,7 @@ from tceem_avalanche.ensemble.task import Task, sketch
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.modules import freeze
-from tceem_avalanche.features.base import Features, shared
+from tceem_avalanche.features.base import Features, changeable, shared
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.base import Selector
 from tceem_avalanche.selectors.contract import read_selector
@@ -157,11 +157,7 @@ def _features(
         features = shared(features, [architecture.features if architecture else None])
     elif not per_task:
         return features, features
-    if not features.task_local:
-        features = copy.copy(features)
-    elif features.base is not None and not features.base.task_local:
-        features = copy.copy(features)
-        features.base = copy.copy(features.base)
+    features = changeable(features)
     with seeded(seed, name, "features"):
         extractor = features.for_task(samples)
     # A pooled selector needs one feature space, so it stays with the first task's extractor.

@@ -100,6 +100,17 @@ def require_fixed(base: Features, user: str) -> None:
         raise TceemError(f"{user} uses one base for all tasks, so it needs a base that is fixed.")
 
 
+def changeable(extractor: Features) -> Features:
+    """`extractor`, with a copy of each stage that `for_task` changes, and of those after it."""
+    base = extractor.base and changeable(extractor.base)
+    if extractor.task_local and base is extractor.base:
+        return extractor
+    twin = copy.copy(extractor)
+    if base is not None:
+        twin.base = base
+    return twin
+
+
 def shared(extractor: Features, others: Iterable[Features | None]) -> Features:
     """One of `others` if it computes the same as `extractor`, so that it is kept only once."""
     return next((other for other in others if other and other.key == extractor.key), extractor)
