@@ -62,9 +62,11 @@ def check_timm_name(name: str) -> None:
 
     if ":" in name or not timm.is_model(name):
         raise TceemError(f"Unknown timm model {name!r}. timm.list_models() gives the choices.")
-    architecture, _, tag = name.partition(".")
-    if tag and name not in (known := timm.list_pretrained(f"{architecture}.*")):
-        raise unknown_name("timm weights", name, known)
+    try:
+        timm.get_pretrained_cfg(name)
+    except RuntimeError:  # a known architecture with an unknown tag
+        known = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise unknown_name("timm weights", name, known) from None
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

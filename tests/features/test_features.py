@@ -202,3 +202,8 @@ def test_a_split_transformer_pools_as_timm_does(includes_prefix):
     expected = model(IMAGES)
     trunk, tail = split_network(model, 1)
     torch.testing.assert_close(tail(trunk(IMAGES)), expected)
+
+
+def test_a_timm_tag_without_weights_is_still_a_name():
+    name = timm.list_models("*.untrained", include_tags=True)[0]
+    assert Timm(name, pretrained=False).model == name
