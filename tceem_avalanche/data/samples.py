@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from tceem_avalanche.data.cache import Cache, Identity
+from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
 
@@ -46,10 +47,11 @@ class Samples:
         cache: Cache | None = None,
         key: Hashable = None,
         held_out: "Samples | None" = None,
+        groups: Tensor | None = None,
         workers: int = 0,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
-        self.held_out = held_out
+        self.held_out, self.groups = held_out, groups
         #: The task of these inputs. Only a selector that needs "task labels" is told.
         self.true_task: int | None = None
         #: When fitting: the class number of each output of the task's expert.
@@ -160,7 +162,7 @@ class Samples:
         if self.held_out is not None:
             return self, self.held_out.using(self.extractor, self.experts)
         share = min(HELD_OUT_SHARE, HELD_OUT_LIMIT / len(self))
-        rest, held = stratified_split(self.labels.cpu(), share, seed=len(self))
+        rest, held = stratified_split(self.labels.cpu(), share, len(self), self.groups)
         return self.subset(rest), self.subset(held)
 
     def subset(self, rows: Tensor) -> "Samples":
@@ -168,6 +170,7 @@ class Samples:
         part = copy.copy(self)
         part._whole, part._rows, part._inputs = self, rows.cpu(), None
         part._labels = None if self._labels is None else self._labels[rows]
+        part.groups = None if self.groups is None else self.groups[part._rows]
         part._cache, part.held_out, part.is_batch = Cache(math.inf), None, False
         return part
 
@@ -202,17 +205,6 @@ class Samples:
             return self._inputs
         is_tensor = isinstance(self._inputs, Tensor)
         return self._inputs[rows] if is_tensor else Subset(self._inputs, rows.tolist())
-
-
-def stratified_split(labels: Tensor, share: float, seed: int) -> tuple[Tensor, Tensor]:
-    """The rows to keep, and `share` of each class's rows to hold out. No class is left empty."""
-    held = torch.zeros(len(labels), dtype=torch.bool)
-    generator = torch.Generator().manual_seed(seed)
-    for label in labels.unique():
-        (rows,) = torch.where(labels == label)
-        order = torch.randperm(len(rows), generator=generator)
-        held[rows[order[: min(round(share * len(rows)), len(rows) - 1)]]] = True
-    return torch.where(~held)[0], torch.where(held)[0]
 
 
 def require_finite(inputs: Tensor) -> Tensor:

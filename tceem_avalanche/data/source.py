@@ -18,12 +18,13 @@ class Source(Dataset[tuple[Tensor, int]]):
     """Labelled inputs that read the same every time, so that their features can be kept.
 
     `inputs` is a tensor, or images that are decoded on demand. `kinds` may name each sample's
-    attack type.
+    attack type. Samples with equal `groups`, such as those of one subject, are never split apart.
     """
 
     inputs: Any
     labels: Tensor
     kinds: list[str] | None = None
+    groups: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -35,13 +36,20 @@ class Source(Dataset[tuple[Tensor, int]]):
         lazy = not isinstance(self.inputs, Tensor)
         inputs = self.inputs.subset(rows.tolist()) if lazy else self.inputs[rows]
         kinds = [self.kinds[row] for row in rows.tolist()] if self.kinds else None
-        return Source(inputs, self.labels[rows], kinds)
+        groups = None if self.groups is None else self.groups[rows]
+        return Source(inputs, self.labels[rows], kinds, groups)
 
     def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
         key = Identity(self), getattr(self.inputs, "_version", 0)
         workers = getattr(self.inputs, "workers", 0)
         return Samples(
-            self.inputs, self.labels, device=device, cache=cache, key=key, workers=workers
+            self.inputs,
+            self.labels,
+            device=device,
+            cache=cache,
+            key=key,
+            groups=self.groups,
+            workers=workers,
         )
 
     @cached_property

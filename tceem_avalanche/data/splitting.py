@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.records import TEST, TRAIN, Record
-from tceem_avalanche.data.samples import stratified_split
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
 
 TEST_SHARE = 0.2

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision import datasets
 
-from tceem_avalanche.data.samples import stratified_split
+from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.options import Count, Index

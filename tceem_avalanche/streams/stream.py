@@ -13,8 +13,8 @@ from avalanche.benchmarks.utils.classification_dataset import (
     TaskAwareSupervisedClassificationDataset,
 )
 
+from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.pad_labels import PAD_CLASSES
-from tceem_avalanche.data.samples import stratified_split
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.options import Count
