@@ -13,7 +13,7 @@ from avalanche.models import MlpVAE
 from avalanche.training.plugins import GenerativeReplayPlugin
 from torch import nn
 
-from tceem_avalanche.baselines import repairs
+from tceem_avalanche.baselines import regularisers, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
@@ -63,22 +63,22 @@ def cumulative(**common: Any) -> Any:
 
 def ewc(strength: NonNegative = 1e12, **common: Any) -> Any:
     """Elastic weight consolidation."""
-    return training.EWC(ewc_lambda=strength, **common)
+    return training.Naive(plugins=[regularisers.EWC(strength)], **common)
 
 
 def online_ewc(strength: NonNegative = 1e14, decay: Fraction = 1.0, **common: Any) -> Any:
     """EWC with one running importance."""
-    return training.EWC(ewc_lambda=strength, mode="online", decay_factor=decay, **common)
+    return training.Naive(plugins=[regularisers.EWC(strength, "online", decay)], **common)
 
 
-def si(strength: NonNegative = 3000.0, damping: Positive = 0.1, **common: Any) -> Any:
+def si(strength: NonNegative = 3e4, damping: Positive = 0.1, **common: Any) -> Any:
     """Synaptic intelligence."""
-    return training.Naive(plugins=[repairs.SynapticIntelligence(strength, damping)], **common)
+    return training.Naive(plugins=[regularisers.SynapticIntelligence(strength, damping)], **common)
 
 
 def mas(strength: NonNegative = 1e4, **common: Any) -> Any:
     """Memory-aware synapses."""
-    return training.MAS(lambda_reg=strength, **common)
+    return training.Naive(plugins=[regularisers.MAS(strength)], **common)
 
 
 def lwf(alpha: NonNegative = 4.0, temperature: Positive = 2.0, **common: Any) -> Any:
@@ -88,12 +88,12 @@ def lwf(alpha: NonNegative = 4.0, temperature: Positive = 2.0, **common: Any) ->
 
 def gem(stream: Stream, memory: Count = MEMORY, margin: NonNegative = 0.5, **common: Any) -> Any:
     """Gradient episodic memory."""
-    return training.GEM(patterns_per_exp=_share(memory, stream), memory_strength=margin, **common)
+    return training.Naive(plugins=[repairs.GEMPlugin(_share(memory, stream), margin)], **common)
 
 
 def agem(stream: Stream, memory: Count = MEMORY, sample: Count = 256, **common: Any) -> Any:
     """Averaged GEM."""
-    return training.AGEM(patterns_per_exp=_share(memory, stream), sample_size=sample, **common)
+    return training.Naive(plugins=[repairs.AGEMPlugin(_share(memory, stream), sample)], **common)
 
 
 def replay(
@@ -116,7 +116,7 @@ def der(
     memory: Count = MEMORY, alpha: NonNegative = 0.1, beta: NonNegative = 0.5, **common: Any
 ) -> Any:
     """Dark experience replay (DER++)."""
-    return training.DER(mem_size=memory, alpha=alpha, beta=beta, **common)
+    return repairs.DER(mem_size=memory, alpha=alpha, beta=beta, **common)
 
 
 def bic(stream: Stream, memory: Count = MEMORY, **common: Any) -> Any:
@@ -128,9 +128,12 @@ def bic(stream: Stream, memory: Count = MEMORY, **common: Any) -> Any:
 
 
 def generative_replay(stream: Stream, latent: Count = 16, **common: Any) -> Any:
-    """Replay from a variational autoencoder, for inputs in [0, 1]."""
+    """Replay from a variational autoencoder."""
     generator = MlpVAE(tuple(_example(stream).shape), latent, device=common["device"])
     generator.decoder.invTrans = nn.Identity()  # Avalanche's assumes normalised MNIST
+    batches = next(iter(stream.train.values())).samples("cpu").batches()
+    if any(batch.min() < 0 or batch.max() > 1 for batch in batches):
+        generator.decoder.decode[-1] = nn.Identity()  # a sigmoid cannot reach them
     vae = training.VAETraining(
         model=generator,
         optimizer=torch.optim.Adam(generator.to(common["device"]).parameters(), 1e-3, fused=True),

@@ -3,37 +3,63 @@
 from typing import Any
 
 import torch
+from avalanche import training
 from avalanche.benchmarks import DatasetExperience
 from avalanche.benchmarks.utils import concat_datasets
 from avalanche.models.bic_model import BiasLayer
-from avalanche.training.plugins import BiCPlugin, LwFPlugin, SynapticIntelligencePlugin
+from avalanche.training import plugins
 from torch.nn import functional as F
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
+
+from tceem_avalanche.baselines.regularisers import gradient
 
 
-class SynapticIntelligence(SynapticIntelligencePlugin):
-    """On the CPU, Avalanche's saved weights alias the live ones, and SI silently equals Naive."""
-
-    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
-        super().before_training_exp(strategy, **kwargs)
-        _unalias(self.ewc_data[0])
-
-    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
-        super().before_training_iteration(strategy, **kwargs)
-        _unalias(self.syn_data["old_theta"])
-
-
-def _unalias(saved: dict[str, Any]) -> None:
-    for weights in saved.values():
-        weights.data = weights.data.clone()
-
-
-class LwF(LwFPlugin):
+class LwF(plugins.LwFPlugin):
     """Avalanche leaves the teacher in train mode, with its dropout on."""
 
     def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         super().after_training_exp(strategy, **kwargs)
         self.lwf.prev_model.eval()
+
+
+class GEMPlugin(plugins.GEMPlugin):
+    """Avalanche's sends an experience's whole memory through the model at once."""
+
+    def before_training_iteration(self, strategy: Any, **kwargs: Any) -> None:
+        if self.memory_x:
+            memories = zip(self.memory_x.values(), self.memory_y.values(), strict=True)
+            self.G = torch.stack([_mean_gradient(strategy, *memory) for memory in memories])
+
+
+def _mean_gradient(strategy: Any, inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    strategy.optimizer.zero_grad()
+    # Parts of about equal size, so that BatchNorm meets no single sample.
+    parts = -(-len(labels) // strategy.train_mb_size)
+    for x, y in zip(inputs.tensor_split(parts), labels.tensor_split(parts), strict=True):
+        loss = strategy._criterion(strategy.model(x.to(strategy.device)), y.to(strategy.device))
+        (loss * len(y) / len(labels)).backward()
+    return torch.cat([gradient(weight).flatten() for weight in strategy.model.parameters()])
+
+
+class AGEMPlugin(plugins.AGEMPlugin):
+    """Avalanche's reads its memory in order, so a reference batch can hold one class."""
+
+    def update_memory(self, dataset: Any, **kwargs: Any) -> None:
+        kept = torch.randperm(len(dataset))[: self.patterns_per_experience]
+        self.buffers.append(dataset.subset(kept.tolist()))
+
+    def sample_from_memory(self) -> Any:
+        memory = torch.utils.data.ConcatDataset(self.buffers)
+        rows = torch.randperm(len(memory))[: self.sample_size]
+        return default_collate([memory[row] for row in rows.tolist()])
+
+
+class DER(training.DER):
+    """Avalanche's replays nothing while its buffer is smaller than a batch."""
+
+    def _before_training_exp(self, **kwargs: Any) -> None:
+        self.batch_size_mem = max(1, min(self.train_mb_size, len(self.storage_policy.buffer)))
+        super()._before_training_exp(**kwargs)
 
 
 class _EditableExperience(DatasetExperience):
@@ -46,7 +72,7 @@ class _EditableExperience(DatasetExperience):
         self._dataset = data
 
 
-class BiC(BiCPlugin):
+class BiC(plugins.BiCPlugin):
     """Avalanche's assigns a read-only dataset, and gives MultiStepLR an argument it has lost.
 
     In domain-IL no class is old, so there is nothing to distil and the bias layer scales all

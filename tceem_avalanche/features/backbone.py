@@ -16,9 +16,16 @@ class Preprocess(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Any = 0.0, std: Any = 1.0, grey: bool = False) -> None:
+    def __init__(
+        self,
+        size: int,
+        mean: Any = 0.0,
+        std: Any = 1.0,
+        grey: bool = False,
+        interpolation: str = "bilinear",
+    ) -> None:
         super().__init__()
-        self.size, self.grey = size, grey
+        self.size, self.grey, self.interpolation = size, grey, interpolation
         for name, values in ("mean", mean), ("std", std):
             self.register_buffer(name, torch.tensor(values).expand(3).clone().view(3, 1, 1))
 
@@ -30,30 +37,52 @@ class Preprocess(nn.Module):
             luma = images.new_tensor([0.299, 0.587, 0.114]).view(3, 1, 1)
             images = (images * luma).sum(1, keepdim=True)
         if images.shape[-2:] != (self.size, self.size):
-            shrinks = max(images.shape[-2:]) > self.size
-            images = F.interpolate(images, (self.size,) * 2, mode="bilinear", antialias=shrinks)
+            # With antialias, torch's bicubic kernel is Pillow's, on which the weights were trained.
+            smooth = max(images.shape[-2:]) > self.size or self.interpolation == "bicubic"
+            size = (self.size,) * 2
+            images = F.interpolate(images, size, mode=self.interpolation, antialias=smooth)
         return (images - self.mean) / self.std
 
 
 def timm_network(
-    name: str, size: int, outputs: int = 0, pretrained: bool = True, normalise: bool = True
+    name: str,
+    size: int,
+    outputs: int = 0,
+    pretrained: bool = True,
+    normalise: bool = True,
+    interpolation: str | None = "bilinear",
 ) -> nn.Sequential:
-    """`Preprocess`, then the model. With no `outputs` it returns pooled features."""
+    """`Preprocess`, then the model. With no `outputs` it returns pooled features.
+
+    An `interpolation` of None is the one that timm gives for these weights.
+    """
     import timm
 
     check_timm_name(name)
-    fixed_size = getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False)
-    arguments: dict[str, Any] = {"img_size": size} if fixed_size else {}
+    card = timm.get_pretrained_cfg(name)
+    own_size = card.input_size[-1] if card else size
+    arguments = {"img_size": size} if size != own_size and card.fixed_input_size else {}
     try:
         model: Any = timm.create_model(name, pretrained, num_classes=outputs, **arguments)
+        if size != own_size:  # many families accept a size and then fail on the first image
+            with torch.no_grad():
+                model.eval()(torch.zeros(1, 3, size, size))
     except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        is_download = isinstance(error, OSError) or "http" in type(error).__module__
+        if size != own_size and not is_download and (card.has_weights or not pretrained):
+            raise TceemError(
+                f"The timm model {name!r} does not work at {size} px ({reason}). It was made for "
+                f"{own_size} px: give it the option size={own_size}, or use --size {own_size}."
+            ) from error
         raise TceemError(
-            f"Cannot load the timm model {name!r} ({type(error).__name__}: {error}). Pretrained "
-            "weights come from the Hugging Face hub or its cache: check the name and the network."
+            f"Cannot load the timm model {name!r} ({reason}). Pretrained weights come from the "
+            "Hugging Face hub or its cache: check the name and the network."
         ) from error
     settings = model.pretrained_cfg
     statistics = (settings["mean"], settings["std"]) if normalise else ()
-    return nn.Sequential(Preprocess(size, *statistics), model)
+    interpolation = interpolation or settings.get("interpolation", "bilinear")
+    return nn.Sequential(Preprocess(size, *statistics, interpolation=interpolation), model.train())
 
 
 def check_timm_name(name: str) -> None:
@@ -70,6 +99,6 @@ def check_timm_name(name: str) -> None:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on a GPU that has it, for fitting; no change elsewhere."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported()
+    """bfloat16 on a GPU that has it in hardware, for fitting; no change elsewhere."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled)

@@ -1,55 +1,20 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from avalanche import training
+from avalanche.core import SupervisedPlugin
 from avalanche.training.plugins import BiCPlugin, LwFPlugin, SynapticIntelligencePlugin
+from fitting import STREAM, fit, weights
 from torch import nn
-from torch.nn.utils import parameters_to_vector
 from toys import WIDTH, blobs, small_model, stateful_model
 
 from tceem_avalanche.baselines import BASELINES, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.evaluation import retained_bytes
-from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
-from tceem_avalanche.options import parameters
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams.loading import BatchedLoading
-
-STREAM = blobs(size=40)
-
-
-def fit(build, stream=STREAM, make_model=small_model, extra=(), **options):
-    with seeded(0), without_deprecations():
-        model = make_model(len(stream.classes))
-        if "stream" in parameters(build):
-            options["stream"] = stream
-        strategy = build(
-            model=model,
-            optimizer=torch.optim.SGD(model.parameters(), 0.05),
-            criterion=nn.CrossEntropyLoss(),
-            train_mb_size=10,
-            train_epochs=2,
-            eval_mb_size=50,
-            device="cpu",
-            evaluator=quiet_evaluator(),
-            **options,
-        )
-        strategy.plugins.extend(extra)
-        strategy.train(stream.benchmark().train_stream)
-    return strategy
-
-
-def weights(strategy):
-    return parameters_to_vector(strategy.model.parameters())
-
-
-@pytest.mark.parametrize("name", [name for name in BASELINES if name not in ("naive", "slda")])
-def test_each_baseline_differs_from_naive(name):
-    build = BASELINES[name].build
-    options = {"memory": 30} if "memory" in parameters(build) else {}
-    options |= {"strength": 1.0} if "strength" in parameters(build) else {}
-    found = weights(fit(build, **options))
-    assert found.isfinite().all()
-    assert not torch.allclose(found, weights(fit(training.Naive)), atol=1e-6)
 
 
 def test_unrepaired_si_equals_naive():
@@ -98,3 +63,74 @@ def test_retained_bytes_are_the_model_and_the_stored_samples():
         4 * WIDTH + 16
     )
     assert 2900 < retained_bytes(fit(BASELINES["replay"].build, bytes=3000)) <= 3000
+
+
+class Batches(SupervisedPlugin):
+    def __init__(self):
+        super().__init__()
+        self.inputs = []
+
+    def after_forward(self, strategy, **kwargs):
+        self.inputs.append(strategy.mb_x)
+
+
+def test_der_replays_from_a_memory_smaller_than_a_batch():
+    fit(BASELINES["der"].build, memory=6, extra=[seen := Batches()])
+    assert [len(seen.inputs[step]) for step in (0, -1)] == [10, 16]
+
+
+def test_agems_reference_batches_are_mixed_although_the_data_is_sorted():
+    (plugin, *_) = fit(BASELINES["agem"].build, by_class(STREAM), sample=20).plugins
+    with seeded(0):
+        assert all(len(plugin.sample_from_memory()[1].unique()) == 2 for _ in range(20))
+
+
+def test_gem_forwards_no_more_than_a_batch():
+    sizes = []
+
+    def watched(classes):
+        model = small_model(classes)
+        model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+        return model
+
+    fit(BASELINES["gem"].build, make_model=watched)
+    assert max(sizes) == 10
+
+
+def test_mas_leaves_batch_norm_as_training_left_it():
+    stream = by_class(STREAM).first(1)
+    mas, naive = (fit(BASELINES[n].build, stream, stateful_model).model for n in ("mas", "naive"))
+    torch.testing.assert_close(mas.state_dict(), naive.state_dict())
+
+
+def test_mas_goes_on_at_a_loss_of_zero():
+    found = fit(BASELINES["mas"].build, criterion=lambda outputs, _: 0 * outputs.sum())
+    assert torch.equal(weights(found), weights(fit(training.Naive, train_epochs=0)))
+
+
+def test_ewcs_importances_do_not_grow_when_the_data_is_sorted():
+    def total(stream):
+        strategy = fit(BASELINES["ewc"].build, stream, train_epochs=0, train_mb_size=100)
+        return sum(v.data.sum().item() for v in strategy.plugins[0].importances[0].values())
+
+    stream = blobs(1, size=1000)
+    assert total(by_class(stream)) == pytest.approx(total(stream), rel=0.2)
+
+
+def test_generative_replay_makes_signed_inputs_and_keeps_what_naive_forgets():
+    stream = blobs(1, size=40)
+    first = stream.train["a"]
+    # Near the first task, with its labels the other way round.
+    stream.train["b"] = Source(first.inputs + 1.5, 1 - first.labels)
+    kept = fit(BASELINES["generative-replay"].build, stream, train_epochs=20)
+    lost = fit(training.Naive, stream, train_epochs=20)
+    with seeded(0):
+        made = kept.generator_strategy.model.eval().generate(50)
+    assert made.min() < -1
+    right = [(s.model(first.inputs).argmax(1) == first.labels).float().mean() for s in (kept, lost)]
+    assert right[0] > 0.9 and right[1] < 0.7
+
+
+def by_class(stream):
+    train = {name: part.subset(part.labels.argsort()) for name, part in stream.train.items()}
+    return replace(stream, train=train)
