@@ -1,6 +1,7 @@
 """Writing files safely: whole or not at all, never over an input, and with text left as text."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tceem_avalanche.errors import TceemError
+
+# Control codes, overrides of the writing direction, and bytes of a file name that are not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 @contextmanager
@@ -46,4 +51,11 @@ def require_not_among(output: Path, inputs: Iterable[Path]) -> None:
 
 def spreadsheet_text(text: str) -> str:
     """`text` behind an apostrophe if a spreadsheet would take it for a formula."""
-    return f"'{text}" if text.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else text
+    is_formula = text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n"))
+    is_plain = text in ("+", "-") or _SIGNED_NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula and not is_plain else text
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with escapes for what a terminal would obey or UTF-8 cannot hold."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace("udc", "x"), text)

@@ -8,6 +8,7 @@ from typing import Any
 import typer
 
 from tceem_avalanche.cli import benchmarking, models, plugins
+from tceem_avalanche.cli.printing import echo
 from tceem_avalanche.errors import TceemError, TceemWarning
 
 app = typer.Typer(
@@ -41,10 +42,13 @@ def main() -> None:
         if os.environ.get("TCEEM_DEBUG"):
             raise
         if isinstance(error, TceemError | OSError):
-            sys.exit(f"Error: {error}")
-        sys.exit(f"Error: {type(error).__name__}: {error}\nSet TCEEM_DEBUG=1 to see where.")
+            echo(f"Error: {error}", err=True)
+        else:
+            hint = "Set TCEEM_DEBUG=1 to see where."
+            echo(f"Error: {type(error).__name__}: {error}\n{hint}", err=True)
+        sys.exit(1)
 
 
 def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
     kind = "Warning" if issubclass(category, TceemWarning) else category.__name__
-    print(f"{kind}: {message}", file=sys.stderr)
+    echo(f"{kind}: {message}", err=True)

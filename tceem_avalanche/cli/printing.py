@@ -1,7 +1,15 @@
-"""Tables on standard output."""
+"""Lines and tables on the terminal. Names in them cannot send it control codes."""
 
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
+
+import typer
+
+from tceem_avalanche.files import printable
+
+
+def echo(text: object, err: bool = False) -> None:
+    typer.echo("\n".join(map(printable, str(text).split("\n"))), err=err)
 
 
 def print_table(
@@ -22,8 +30,8 @@ def print_table(
     for number, name in enumerate(header):
         is_text = text_columns is None or number in text_columns
         justify: Literal["left", "right"] = "left" if is_text else "right"
-        table.add_column(name, justify=justify, overflow="fold", no_wrap=number == 0)
+        table.add_column(printable(name), justify=justify, overflow="fold", no_wrap=number == 0)
     for row in rows:
-        table.add_row(*row)
-    console.print(f"\n{title}", style="bold")
+        table.add_row(*map(printable, row))
+    console.print(f"\n{printable(title)}", style="bold")
     console.print(table)

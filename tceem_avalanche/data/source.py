@@ -1,7 +1,7 @@
 """The data of one experience, with its transforms already applied."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,12 +19,14 @@ class Source(Dataset[tuple[Tensor, int]]):
 
     `inputs` is a tensor, or images that are decoded on demand. `kinds` may name each sample's
     attack type. Samples with equal `groups`, such as those of one subject, are never split apart.
+    `preprocessing` says how files became these inputs, for a model that is trained on them.
     """
 
     inputs: Any
     labels: Tensor
     kinds: list[str] | None = None
     groups: Tensor | None = None
+    preprocessing: dict[str, Any] = field(default_factory=lambda: {"mean": 0.0, "std": 1.0})
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -37,7 +39,7 @@ class Source(Dataset[tuple[Tensor, int]]):
         inputs = self.inputs.subset(rows.tolist()) if lazy else self.inputs[rows]
         kinds = [self.kinds[row] for row in rows.tolist()] if self.kinds else None
         groups = None if self.groups is None else self.groups[rows]
-        return Source(inputs, self.labels[rows], kinds, groups)
+        return replace(self, inputs=inputs, labels=self.labels[rows], kinds=kinds, groups=groups)
 
     def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
         key = Identity(self), getattr(self.inputs, "_version", 0)
@@ -56,6 +58,8 @@ class Source(Dataset[tuple[Tensor, int]]):
     def fingerprint(self) -> str:
         """A digest of the content, which tells stored results of other data apart."""
         digest = hashlib.sha256(self.labels.numpy().tobytes() + repr(self.kinds).encode())
+        if self.groups is not None:
+            digest.update(self.groups.numpy().tobytes())
         if isinstance(self.inputs, Tensor):
             digest.update(self.inputs.contiguous().numpy().data)
         else:

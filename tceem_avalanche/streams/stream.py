@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from avalanche.benchmarks import benchmark_from_datasets
 from avalanche.benchmarks.scenarios.supervised import with_classes_timeline
 from avalanche.benchmarks.scenarios.task_aware import with_task_labels
@@ -12,6 +13,7 @@ from avalanche.benchmarks.utils import DataAttribute
 from avalanche.benchmarks.utils.classification_dataset import (
     TaskAwareSupervisedClassificationDataset,
 )
+from torch import Tensor
 
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.pad_labels import PAD_CLASSES
@@ -34,6 +36,8 @@ class Stream:
     #: By task: labelled data for calibration, on which nothing trains.
     held_out: dict[str, Source] = field(default_factory=dict)
     synthetic: bool = False
+    #: By reason: how many test and validation samples were left out because training saw them.
+    left_out: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_pad(self) -> bool:
@@ -61,12 +65,28 @@ class Stream:
     def for_validation(self) -> "Stream":
         """A stream that tests on a part of the training data. It holds no test data."""
         train, test = {}, {}
-        for name, source in self.train.items():
-            rest, held = stratified_split(source.labels, VALIDATION_SHARE, seed=0)
-            if not len(held):
-                raise TceemError(f"{name!r} has too few samples for a validation split.")
-            train[name], test[name] = source.subset(rest), source.subset(held)
-        return replace(self, train=train, test=test, test_tasks={})
+        for (name, source), held in zip(self.train.items(), self._validation_rows(), strict=True):
+            if not held.any():
+                raise TceemError(
+                    f"{name!r} has too few samples or subjects for a validation split. Add some, "
+                    "or leave this domain out."
+                )
+            train[name], test[name] = (source.subset(torch.where(m)[0]) for m in (~held, held))
+        return replace(self, train=train, test=test, test_tasks={}, left_out={})
+
+    def _validation_rows(self) -> list[Tensor]:
+        """A mask for each task. A group may span tasks, so tasks with groups are split as one."""
+
+        def mask(labels: Tensor, groups: Tensor | None = None) -> Tensor:
+            held = stratified_split(labels, VALIDATION_SHARE, 0, groups)[1]
+            return torch.zeros(len(labels), dtype=torch.bool).index_fill(0, held, True)
+
+        sources = list(self.train.values())
+        groups = [source.groups for source in sources if source.groups is not None]
+        if len(groups) < len(sources):
+            return [mask(source.labels, source.groups) for source in sources]
+        strata = torch.cat([s.labels + task * len(self.classes) for task, s in enumerate(sources)])
+        return list(mask(strata, torch.cat(groups)).split(list(map(len, sources))))
 
     def with_inputs(self, inputs_of: Callable[[Source], Any]) -> "Stream":
         def changed(part: dict[str, Source]) -> dict[str, Source]:
