@@ -70,7 +70,12 @@ def state(data_dir):
     strategy = learner()
     strategy.train(load("split-mnist", data_dir).benchmark().train_stream)
     model, weights = strategy.model, nbytes(strategy.model.experts) / 1e6
-    yield "The selector's state, the experts', MB", nbytes(model.selector) / 1e6, weights, "≤ 0.5"
+    yield (
+        "The selector's state, the experts', MB",
+        nbytes([task.in_domain for task in model.tasks]) / 1e6,
+        weights,
+        "≤ 0.5",
+    )
     yield "All but the experts, the experts, MB", nbytes(model) / 1e6 - weights, weights, ""
 
 

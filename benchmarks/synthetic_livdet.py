@@ -3,9 +3,9 @@
 import warnings
 
 from common import parser
+from livdet_layouts import write_livdet_layouts
 
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.data.synthetic_livdet import write_livdet_layouts
 from tceem_avalanche.report.formats import to_markdown
 from tceem_avalanche.report.tables import pad_tables
 from tceem_avalanche.results.store import Store

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 from common import load, parser, show
+from embedding import tsne_figure
 
 from tceem_avalanche import Samples
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.features.tuned import FineTuned
 from tceem_avalanche.report.canvas import style
-from tceem_avalanche.report.embedding import tsne_figure
 from tceem_avalanche.report.error_figures import membership
 from tceem_avalanche.report.tables import accuracy_cell, by_stream, mean
 from tceem_avalanche.results.store import Store

@@ -1,6 +1,6 @@
 """Adding image files to a saved ensemble as new domains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,18 +11,23 @@ from tceem_avalanche.data.folders import looks_like_domains, read_domain, read_d
 from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
 from tceem_avalanche.data.records import TRAIN, Record, split_name
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import checked_device
-from tceem_avalanche.ensemble import growing, merging
-from tceem_avalanche.ensemble.class_names import class_numbers
+from tceem_avalanche.ensemble import fitting, merging
+from tceem_avalanche.ensemble.class_names import with_classes
 from tceem_avalanche.ensemble.editing import locked
-from tceem_avalanche.ensemble.image_inputs import image_format
+from tceem_avalanche.ensemble.fitting import Expert
+from tceem_avalanche.ensemble.inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.recipe import ensemble_parts
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
+from tceem_avalanche.experts.loop import Loop
+from tceem_avalanche.experts.modules import freeze
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.seeding import seeded
 
@@ -59,7 +64,7 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
         created = [] if file.exists() else [f"Created a new model at {file}."]
         ensemble = _open(file, lesson)
         if lesson.max_experts:
-            merging.require_in_domain_models(ensemble)
+            merging.require_in_domain_models(ensemble.records)
         for name in domains:
             _make_room(ensemble, name, lesson.replace)
         sizes = sum(task.size for task in ensemble.tasks)
@@ -70,14 +75,14 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
 
 
 def _make_room(ensemble: ExpertEnsemble, name: str, replace: bool) -> None:
-    if (position := ensemble.position(name)) is None:
+    if ensemble.records.holder(name) is None:
         return
     if not replace:
         raise TceemError(
             f"The model has a domain {name!r} already. Name this one with --domain, or learn it "
             "anew from these images alone with --replace."
         )
-    if (task := ensemble.tasks[position]).merged:
+    if (task := ensemble.tasks[ensemble.records.positions([name])[0]]).merged:
         raise TceemError(
             f"{task.name!r} is a merged domain, and replacing {name!r} would lose its other parts. "
             "Forget it as a whole, or name this one with --domain."
@@ -111,12 +116,13 @@ def _open(file: Path, lesson: Lesson) -> ExpertEnsemble:
     if "expert" in parts:
         raise TceemError("Name the expert with --expert, not among the selector's options.")
     fresh = ExpertEnsemble(**{role: part.create() for role, part in parts.items()})
-    fresh.recipe = {role: part.describe()["name"] for role, part in parts.items()}
-    fresh.recipe |= {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
+    recipe = {role: part.describe()["name"] for role, part in parts.items()}
+    recipe |= {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
+    fresh.records = replace(fresh.records, recipe=recipe)
     if not file.exists():
         return fresh.to(lesson.device)
     ensemble = ExpertEnsemble.load(file, device=lesson.device)
-    if (lesson.selector and ensemble.recipe != fresh.recipe) or (
+    if (lesson.selector and ensemble.records.recipe != recipe) or (
         lesson.size and lesson.size != ensemble.input_shape[-1]
     ):
         raise TceemError(
@@ -142,59 +148,41 @@ def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: L
         ensemble.preprocessing = {"mean": shape.mean, "std": shape.std}
     # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
     outputs = outputs or sorted({record.label for record in records})
-    numbers = class_numbers(ensemble, [*(record.label for record in records), *outputs])
+    ensemble.records, numbers = with_classes(
+        ensemble.records, [*(record.label for record in records), *outputs]
+    )
     inputs = ImageFiles(records, [image.digest for image in images], shape).loaded_if_small()
     source, cache = Source(inputs, torch.tensor([numbers[r.label] for r in records])), Cache()
     samples = source.samples(ensemble.device, cache)
-    growing.require_new_task(ensemble, name, samples)
+    fitting.require_learnable(ensemble.records, name, samples)
     tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
     preconditions = [test(level) for test, level in tests if level is not None]
     if preconditions and all(is_served(ensemble, samples, test) for test in preconditions):
         return f"The model serves {name} already, so no expert was added."
     expert = as_expert_factory(lesson.expert)
     assert isinstance(expert, Architecture)
+    known = ensemble.records
+    architecture = fitting.prepared(known, expert, samples, lesson.seed)
     if lesson.checkpoint is None:
-        _train(ensemble, name, source, expert.chosen_for(samples), lesson, cache)
+        trained = _trained(known, name, samples, architecture, lesson)
     else:
-        weights = read_weights(lesson.checkpoint)
-        with seeded(lesson.seed, "features"):
-            expert = growing.prepared(ensemble, expert, samples)
-            adopted = expert(len(outputs), pretrained=False)
-        load_weights(adopted, weights)
-        classes = [numbers[label] for label in outputs]
-        growing.adopt(ensemble, name, adopted, samples, classes, lesson.seed, expert)
-    if lesson.max_experts:
-        merging.cap_experts(ensemble, lesson.max_experts, None, lesson.seed)
+        network = architecture(len(outputs), pretrained=False)
+        load_weights(network, read_weights(lesson.checkpoint))
+        trained = fitting.adopted(network, samples, [numbers[c] for c in outputs], architecture)
+    known = fitting.with_task(known, name, samples, trained, lesson.seed)
+    ensemble.records = merging.capped(
+        known, lesson.max_experts or len(known.tasks), None, lesson.seed
+    )
     return f"Learned {name} from {len(source)} images."
 
 
-def _train(
-    ensemble: ExpertEnsemble,
-    name: str,
-    source: Source,
-    expert: Architecture,
-    lesson: Lesson,
-    cache: Cache,
-) -> None:
-    # Imported here: adopting an expert, or skipping one, needs no Avalanche.
-    from tceem_avalanche.evaluation.quiet import EpochProgress, quiet_evaluator
-    from tceem_avalanche.strategy import TaskConditionedEnsemble
-    from tceem_avalanche.streams.stream import Stream
-
-    training = (Training(epochs=lesson.epochs) if lesson.epochs else Training()).over(
-        expert.training
-    )
-    strategy = TaskConditionedEnsemble(
-        expert=expert,
-        ensemble=ensemble,
-        optimizer=training.make_optimizer,
-        train_mb_size=training.batch,
-        train_epochs=training.epochs_for(len(source)),
-        seed=lesson.seed,
-        cache=cache,
-        device=lesson.device,
-        evaluator=quiet_evaluator(),
-        plugins=[EpochProgress()],
-    )
-    benchmark = Stream({name: source}, {name: source}, ensemble.class_names).benchmark()
-    strategy.train(benchmark.train_stream, num_workers=getattr(source.inputs, "workers", 0))
+def _trained(
+    records: TaskSet, name: str, samples: Samples, architecture: Architecture, lesson: Lesson
+) -> Expert:
+    given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
+    training, objective = given.over(architecture.training), records.objective
+    with seeded(*fitting.task_seed(records, name, lesson.seed)):
+        network = architecture(len(samples.classes) + (objective.extra_outputs if objective else 0))
+        loop = Loop(network.to(samples.device), training, objective)
+        loop.run(samples, training.epochs_for(len(samples)))
+    return Expert(freeze(network), samples.classes, architecture, loop.error)

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from functools import cache, wraps
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -59,6 +60,28 @@ def checked(factory: Callable[..., Any], options: Mapping[str, Any], owner: str)
         if name not in accepted:
             raise unknown_name(f"option of {owner}", name, option_names(factory))
     return {name: _convert(value, accepted[name], owner) for name, value in options.items()}
+
+
+def checking(init: Callable[..., None]) -> Callable[..., None]:
+    """A constructor that holds its arguments to the limits in its annotations, such as `Count`."""
+
+    @wraps(init)
+    def checked_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        if limited := _limited(init):
+            given = inspect.signature(init).bind(self, *args, **kwargs).arguments
+            for name in limited.keys() & given.keys():
+                _convert(given[name], limited[name], type(self).__name__)
+        init(self, *args, **kwargs)
+
+    return checked_init
+
+
+@cache
+def _limited(init: Callable[..., None]) -> dict[str, inspect.Parameter]:
+    def has_limits(kind: Any) -> bool:
+        return get_origin(kind) in (Annotated, Literal) or any(map(has_limits, get_args(kind)))
+
+    return {name: p for name, p in parameters(init).items() if has_limits(p.annotation)}
 
 
 def with_defaults(factory: Callable[..., Any], options: Mapping[str, Any]) -> dict[str, Any]:

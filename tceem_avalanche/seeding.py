@@ -14,21 +14,19 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
 
 
-def draws() -> tuple[float, float, float]:
-    """The next number of each generator, which tells whether any was drawn before."""
-    return float(torch.rand(())), np.random.random(), random.random()
-
-
 @contextmanager
 def seeded(*parts: object) -> Iterator[None]:
     """Seed torch, NumPy and `random` from `parts`, and put their states back afterwards."""
     seed = derive_seed(*parts)
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None
     with torch.random.fork_rng(devices=gpus):
         torch.default_generator.manual_seed(seed)
         for gpu in gpus:
             torch.cuda.default_generators[gpu].manual_seed(seed)
+        if mps_state is not None:
+            torch.mps.manual_seed(seed)
         random.seed(seed)
         np.random.seed(seed)
         try:
@@ -36,3 +34,5 @@ def seeded(*parts: object) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+            if mps_state is not None:
+                torch.mps.set_rng_state(mps_state)

@@ -1,14 +1,15 @@
-"""A component's state: moved between devices, measured, and written as tensors and JSON."""
+"""A component's state: moved between devices, measured and digested."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tceem_avalanche import registry
-from tceem_avalanche.errors import PluginError
+from tceem_avalanche import options
 
 
 class Component:
@@ -20,6 +21,10 @@ class Component:
 
     #: What the part keeps or assumes beyond its own task's data. Reports show it.
     needs: Iterable[str] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            cls.__init__ = options.checking(cls.__init__)  # type: ignore[method-assign]
 
     def get_state(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -106,99 +111,28 @@ def convert_tensors(root: Any, convert: Callable[[Tensor], Tensor]) -> None:
     visit(root)
 
 
-class Encoder:
-    """Turns state into JSON values, gathering `tensors` and `components` once each."""
-
-    def __init__(self) -> None:
-        self.tensors: dict[str, Tensor] = {}
-        self.components: list[dict[str, Any]] = []
-        self.classes: list[type[Component]] = []
-        self._seen: dict[int, tuple[Any, Any]] = {}
-
-    def encode(self, value: Any, where: str = "state") -> Any:
-        if isinstance(value, np.number | np.bool_):
-            return value.item()
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
-        if isinstance(value, list | tuple):
-            items = [self.encode(item, where) for item in value]
-            return items if isinstance(value, list) else {"tuple": items}
-        if isinstance(value, dict):
-            return {"dict": [self.encode([key, item], where) for key, item in value.items()]}
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, self._encode_object(value, where)
-        return self._seen[id(value)][1]
-
-    def _encode_object(self, value: Any, where: str) -> dict[str, Any]:
-        if isinstance(value, Component):
-            name = type(value).__qualname__
-            state = {k: self.encode(v, f"{name}.{k}") for k, v in value.get_state().items()}
-            plugin = registry.registered_name(type(value))
-            self.components.append({"class": name, "plugin": plugin, "state": state})
-            self.classes.append(type(value))
-            return {"component": len(self.components) - 1}
-        key = str(len(self.tensors))
-        if isinstance(value, Tensor):
-            dense = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            self.tensors[key] = dense.contiguous()
-            return {"tensor": key}
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            self.tensors[key] = torch.from_numpy(value.copy(order="C"))
-            return {"array": key}
-        raise PluginError(
-            f"{where} holds a {type(value).__name__}, which cannot be saved. Keep only tensors, "
-            "numbers, strings, and lists and dicts of them, or override get_state and set_state."
-        )
+def tensor_digest(tensor: Tensor) -> str:
+    digest = hashlib.sha256(f"{tensor.dtype} {list(tensor.shape)}".encode())
+    if tensor.numel():
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:32]
 
 
-class Decoder:
-    """The inverse of `Encoder`. It builds registered plugins and the given `classes` only."""
+_DIGESTS: WeakKeyDictionary[nn.Module, tuple[list[tuple[int, int]], str]] = WeakKeyDictionary()
 
-    def __init__(
-        self,
-        components: list[dict[str, Any]],
-        tensors: dict[str, Tensor],
-        classes: Iterable[type[Component]] = (),
-    ) -> None:
-        self._tensors = tensors
-        self._classes = {cls.__qualname__: cls for cls in classes}
-        self._components: list[Component] = []
-        for record in components:
-            cls = self._class_of(record)
-            component = cls.__new__(cls)
-            component.set_state({key: self.decode(item) for key, item in record["state"].items()})
-            self._components.append(component)
 
-    def decode(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self.decode(item) for item in value]
-        if not isinstance(value, dict):
-            return value
-        ((kind, content),) = value.items()
-        if kind == "component":
-            return self._components[content]
-        if kind == "tensor":
-            return self._tensors[content]
-        if kind == "array":
-            return self._tensors[content].numpy()
-        return {"tuple": tuple, "dict": dict}[kind](self.decode(content))
+def weights_digest(module: nn.Module) -> str:
+    """Equal for modules with equal weights. It is worked out again only after they change."""
+    tensors = [*module.parameters(), *module.buffers()]
+    stamp = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    if module not in _DIGESTS or _DIGESTS[module][0] != stamp:
+        text = "".join(map(tensor_digest, tensors))
+        _DIGESTS[module] = stamp, hashlib.sha256(text.encode()).hexdigest()[:32]
+    return _DIGESTS[module][1]
 
-    def _class_of(self, record: dict[str, Any]) -> type[Component]:
-        name = record["class"]
-        if record["plugin"] is None:
-            if name in self._classes:
-                return self._classes[name]
-            raise PluginError(
-                f"The model uses the class {name}, which is not a registered plugin. "
-                f"Pass it when loading: ExpertEnsemble.load(path, plugins=[{name}])."
-            )
-        group, plugin = record["plugin"]
-        if group not in registry.GROUPS or plugin not in registry.entries(group):
-            raise PluginError(
-                f"The model needs the plugin {plugin!r} ({name}, in tceem_avalanche.{group}), "
-                "which is not installed. Install the package that provides it."
-            )
-        cls = registry.load(group, plugin)
-        if not (isinstance(cls, type) and issubclass(cls, Component)):
-            raise PluginError(f"The plugin {plugin!r} is not a component class.")
-        return cls
+
+def state_digest(root: Any) -> bytes:
+    """Of the tensors and arrays that `root` holds."""
+    held = (part for part in walk(root, contents) if isinstance(part, Tensor | np.ndarray))
+    parts = (tensor_digest(p) if isinstance(p, Tensor) else p.tobytes().hex() for p in held)
+    return hashlib.sha256("".join(sorted(parts)).encode()).digest()

@@ -16,10 +16,12 @@ from avalanche.training.plugins import (
     LRSchedulerPlugin,
     ReplayPlugin,
 )
+from safetensors import safe_open
 from torch import nn
 from torch.utils.data import TensorDataset
 from toys import (
     WIDTH,
+    Outputs,
     accuracy,
     blobs,
     foreign_benchmark,
@@ -89,7 +91,8 @@ def test_evaluation_changes_no_state(tmp_path):
     learner.eval(benchmark.test_stream)
     learner.model.save(tmp_path / "after")
     assert torch.equal(generator, torch.get_rng_state())
-    assert sorted((tmp_path / "before").read_bytes()) == sorted((tmp_path / "after").read_bytes())
+    before, after = (safe_open(tmp_path / name, "pt").metadata() for name in ("before", "after"))
+    assert before["sha256"] == after["sha256"]
 
 
 def test_evaluation_agrees_with_calling_the_ensemble():
@@ -140,17 +143,15 @@ def test_output_is_uniform_before_the_first_task():
     torch.testing.assert_close(found, torch.full((180, 6), -math.log(6)))
 
 
-def test_evaluation_during_training_uses_the_expert_in_training():
-    class Compare(SupervisedPlugin):
-        count = 0
-
-        def after_eval_iteration(self, strategy, **kwargs):
-            if strategy.model.learner is not None:
-                assert torch.equal(strategy.mb_output, strategy.model.learner(strategy.mb_x))
-                self.count += 1
-
-    trained(plugins=[plugin := Compare()], eval_every=1)
-    assert plugin.count == 3 * 3 * 3
+def test_evaluation_during_training_is_that_of_the_model_if_training_ended_there():
+    benchmark, seen = blobs(class_il=True).benchmark(), Outputs()
+    learner = strategy(plugins=[seen], eval_every=1, fusion="hard")
+    for one in benchmark.train_stream:
+        learner.train(one, eval_streams=[benchmark.test_stream])
+        before, first, _, last = map(torch.cat, zip(*[iter(seen.seen[-12:])] * 3, strict=True))
+        assert torch.equal(last, outputs(learner, benchmark.test_stream))
+        assert not torch.equal(first, last)
+    assert torch.equal(before[:120].argmax(1), first[:120].argmax(1))
 
 
 @pytest.mark.filterwarnings("ignore:stream generator will be", "ignore:Metric .* not computed yet")
@@ -224,7 +225,8 @@ class SometimesNaN(InDomainModel):
         (experience(torch.full((9, WIDTH), math.nan), torch.arange(9) % 2), "NaN or infinite"),
         (experience(torch.ones(9, WIDTH + 1), torch.arange(9) % 2), r"shape \(13,\)"),
         (experience(torch.full((9, WIDTH), 99.0), torch.arange(9) % 2), "SometimesNaN gave NaN"),
-        (STREAM.benchmark().train_stream[0], "task 'a' already"),
+        (experience(torch.ones(9, WIDTH), torch.arange(9) % 2 * 10**6), "class number 1,000,000"),
+        (plain_benchmark(torch.ones(9, WIDTH), torch.eye(9).long()).train_stream[0], "Multi-label"),
     ],
 )
 def test_a_bad_experience_leaves_the_ensemble_as_it_was(bad, message):

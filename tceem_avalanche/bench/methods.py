@@ -15,11 +15,11 @@ from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
+from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.base import Features
-from tceem_avalanche.selectors.per_task import as_selector
 from tceem_avalanche.state import as_needs
 from tceem_avalanche.streams.loading import BatchedLoading
 from tceem_avalanche.streams.stream import Stream
@@ -165,7 +165,7 @@ def parse_method(
         members = {"members": options.pop("members", 1)}
         options = {"expert": expert, **options, **fixed}
         parts = ensemble_parts("".join(names[1:]), options, (*_SETTINGS, "members", "objective"))
-        as_selector(parts["selector"].create())
+        routing_for(parts["selector"].create())
         options = text_options.checked(_ensemble_options, members, name)
     else:
         for_parts = {k: options.pop(k) for k in list(options) if k.split(".")[0] in _PART_KEYS}

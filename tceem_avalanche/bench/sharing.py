@@ -1,18 +1,16 @@
 """Our strategy, taking over work that other methods of an experiment have done."""
 
-import copy
 import json
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
-from torch import nn
-
 from tceem_avalanche.data.cache import Identity
-from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.fitting import Expert
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.evaluation.quiet import SilentLogger
 from tceem_avalanche.strategy import TaskConditionedEnsemble
-
-_LEARNED = ("selector", "features", "objective", "experts", "tasks", "input_shape", "input_dtype")
+from tceem_avalanche.strategy.draft import Draft
 
 
 class SharingEnsemble(TaskConditionedEnsemble):
@@ -25,34 +23,27 @@ class SharingEnsemble(TaskConditionedEnsemble):
         super().__init__(**kwargs)
         self._settings = settings
 
-    def _key(self, *ignored: str) -> Hashable:
+    def _key(self, draft: Draft, *ignored: str) -> Hashable:
         settings = {name: value for name, value in self._settings.items() if name not in ignored}
-        return self.seed, self._task, json.dumps(settings, sort_keys=True, default=str)
+        return self.seed, draft.name, json.dumps(settings, sort_keys=True, default=str)
 
-    def _expert_key(self) -> Hashable:
-        return self._key("selector", "features", "fusion", "code")
+    def _expert_key(self, draft: Draft) -> Hashable:
+        return self._key(draft, "selector", "features", "fusion", "code")
 
-    def _prepare(self, samples: Samples) -> None:
-        super()._prepare(samples)
-        if not self.model.tasks:  # shared experts must stand on the backbone that this run keeps
-            key = "architecture", self._expert_key()
-            self.make_expert = samples.once(key, lambda: self.make_expert)
+    def _prepare(self, draft: Draft) -> None:
+        super()._prepare(draft)
+        if not draft.base.tasks:  # shared experts must stand on the backbone that this run keeps
+            key = "architecture", self._expert_key(draft)
+            shared: Any = draft.samples.once(key, lambda: draft.architecture)
+            self.make_expert = draft.architecture = shared
 
-    def _train_expert(self, eval_streams: Any, **kwargs: Any) -> tuple[nn.Module, float | None]:
+    def _train_expert(self, draft: Draft, eval_streams: Any, **kwargs: Any) -> Expert:
         train = super()._train_expert
         if not isinstance(self.evaluator.loggers[0], SilentLogger):  # it is there to see training
-            return train(eval_streams, **kwargs)
-        assert self._samples is not None
-        return self._samples.once(self._expert_key(), lambda: train(eval_streams, **kwargs))
+            return train(draft, eval_streams, **kwargs)
+        key = self._expert_key(draft)
+        return draft.samples.once(key, lambda: train(draft, eval_streams, **kwargs))
 
-    def _add_task(self, samples: Samples) -> None:
-        add = super()._add_task
-
-        def learned() -> dict[str, Any]:
-            add(samples)
-            return {name: getattr(self.model, name) for name in _LEARNED}
-
-        for name, value in samples.once(
-            (self._key("fusion"), Identity(self._expert)), learned
-        ).items():
-            setattr(self.model, name, copy.copy(value) if isinstance(value, list) else value)
+    def _joined(self, draft: Draft) -> TaskSet:
+        join, key = super()._joined, (self._key(draft, "fusion"), Identity(draft.expert))
+        return replace(draft.samples.once(key, lambda: join(draft)), fusion=draft.base.fusion)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tceem_avalanche.checks.selector_checks import CHECKS
+from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.errors import PluginError, TceemError, described, listed
-from tceem_avalanche.selectors.per_task import as_selector
 
 
 class CheckResult(NamedTuple):
@@ -16,7 +16,7 @@ class CheckResult(NamedTuple):
 
 def run_checks(selector: Any) -> list[CheckResult]:
     """Every check on a selector, given by registered name, as a class or as an object."""
-    as_selector(selector)  # an unknown name is one error, not a failure of each check
+    routing_for(selector)  # an unknown name is one error, not a failure of each check
     results = []
     first_met_in: dict[str, str] = {}
     for check in CHECKS:

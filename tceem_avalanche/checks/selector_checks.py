@@ -1,17 +1,20 @@
 """The checks. Each one's docstring says what to fix when it fails."""
 
+import copy
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tceem_avalanche.checks.toy import Toy
+from tceem_avalanche.checks.toy import TASKS, Toy
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import PluginError, TceemError
-from tceem_avalanche.selectors.contract import read_selector
-from tceem_avalanche.state import Decoder, Encoder
+from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.storage.encoding import Decoder, Encoder
 
 
 def _require(condition: Any, problem: str) -> None:
@@ -19,11 +22,8 @@ def _require(condition: Any, problem: str) -> None:
         raise PluginError(problem)
 
 
-@torch.no_grad()
 def _output(toy: Toy, inputs: Tensor | None = None) -> Tensor:
-    """The scores, then any class scores."""
-    scores, class_scores = read_selector(toy.selector, toy.samples(inputs), toy.widths)
-    return torch.cat([scores, *(class_scores or ())], 1)
+    return toy.scores(None if inputs is None else Samples(inputs))
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
@@ -46,15 +46,15 @@ def finite_scores(spec: Any) -> None:
 def separates_easy_tasks(spec: Any) -> None:
     """Make higher scores mean more like the task: negate a distance."""
     toy = Toy(spec).fit()
-    if toy.selector.reads_inputs:
-        share = (_output(toy)[:, : len(toy.widths)].argmax(1) == toy.tasks).float().mean()
+    if toy.records.routing.selector.reads_inputs:
+        share = (_output(toy)[:, :TASKS].argmax(1) == toy.tasks).float().mean()
         _require(share >= 0.9, f"Only {share:.0%} of well separated inputs went to their task.")
 
 
 def separates_easy_classes(spec: Any) -> None:
     """Make higher class scores mean more like the class, in the order of samples.classes."""
     toy = Toy(spec).fit()
-    by_class = _output(toy)[:, len(toy.widths) :]
+    by_class = _output(toy)[:, TASKS:]
     if by_class.shape[1]:
         own = by_class.unflatten(1, (-1, 2))[torch.arange(len(toy.tasks)), toy.tasks]
         share = (own.argmax(1) == toy.classes).float().mean()
@@ -87,33 +87,43 @@ def tiny_tasks(spec: Any) -> None:
 def no_mutation(spec: Any) -> None:
     """Do not change samples in place (x -= mean): other selectors share them."""
     toy, fresh = Toy(spec).fit(), Toy(spec)
-    scored = toy.samples()
-    read_selector(toy.selector, scored, toy.widths)
+    toy.scores(scored := Samples(toy.inputs))
     same = torch.equal(toy.labels, fresh.labels)
     for samples, inputs in zip(
         [*toy.fitted_on, scored], [*fresh.training, fresh.inputs], strict=True
     ):
-        same &= torch.equal(samples.features, inputs) and torch.equal(samples.inputs, inputs)
+        same &= torch.equal(samples.features_of(Pixels()), inputs)
+        same &= torch.equal(samples.inputs, inputs)
     _require(same, "The samples were changed.")
 
 
 def forgetting(spec: Any) -> None:
     """In keep(tasks), drop all tasks but those at the given positions."""
-    toy = Toy(spec).fit()
-    try:
-        toy.selector.keep([0, 2])
-    except TceemError:  # a selector may refuse
-        return
-    del toy.widths[1], toy.experts[1]
-    _output(toy)
+    whole = Toy(spec).fit()
+    routed = _output(whole)[:, :TASKS].argmax(1) == whole.tasks
+    for gone in range(TASKS):
+        toy = copy.copy(whole)
+        try:
+            toy.records = whole.records.without(str(gone))
+        except TceemError:  # a selector may refuse
+            return
+        best = _output(toy)[:, : TASKS - 1].argmax(1)
+        if toy.records.routing.selector.reads_inputs:
+            right = (best + (best >= gone) == toy.tasks)[routed & (toy.tasks != gone)]
+            problem = f"Without task {gone}, inputs of the others no longer went to their own."
+            _require((~right).sum() <= 0.1 * len(right), problem)
 
 
 def state_round_trip(spec: Any) -> None:
     """get_state and set_state must cover all state, and also work before fit."""
     toy, encoder = Toy(spec).fit(), Encoder()
-    before = _output(toy)
-    root, components = json.loads(json.dumps([encoder.encode(toy.selector), encoder.components]))
-    toy.selector = Decoder(components, load(save(encoder.tensors)), encoder.classes).decode(root)
+    before, tasks = _output(toy), toy.records.tasks
+    root = encoder.encode([toy.records.routing, *(task.in_domain for task in tasks)])
+    root, components = json.loads(json.dumps([root, encoder.components]))
+    decoder = Decoder(components, load(save(encoder.tensors)), encoder.classes)
+    routing, *models = decoder.decode(root)
+    loaded = (replace(task, in_domain=model) for task, model in zip(tasks, models, strict=True))
+    toy.records = replace(toy.records, routing=routing, tasks=tuple(loaded))
     _require(_same(_output(toy), before), "The scores changed after saving and loading.")
 
 

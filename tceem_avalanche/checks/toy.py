@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.pixels import Pixels
-from tceem_avalanche.seeding import seeded
-from tceem_avalanche.selectors.base import Selector
-from tceem_avalanche.selectors.per_task import as_selector
+from tceem_avalanche.ensemble.fitting import Expert, with_task
+from tceem_avalanche.ensemble.recipe import empty_set
+from tceem_avalanche.selectors.view import View
 
 TASKS = 3
 _DIMENSIONS = 48
@@ -44,17 +43,21 @@ class Toy:
         self.tasks = torch.arange(TASKS).repeat_interleave(20)
         self.classes = torch.arange(len(self.tasks)) % 2
         self.inputs = torch.cat([draw(*pair) for pair in enumerate(self.classes.chunk(TASKS))])
-        self.widths = [len(self.labels.unique())] * TASKS
-        self.selector: Selector = as_selector(spec)
+        self.records = empty_set(spec, "pixels", "hard", None)
         self.fitted_on: list[Samples] = []
 
     def fit(self) -> "Toy":
-        for task, inputs in enumerate(self.training):
-            with seeded(0, task), torch.no_grad():
-                samples = Samples(inputs, self.labels).using(Pixels(), self.experts[: task + 1])
-                self.selector.add_task(samples)
-                self.fitted_on.append(samples)
+        for task, (inputs, expert) in enumerate(zip(self.training, self.experts, strict=True)):
+            self.fitted_on.append(samples := Samples(inputs, self.labels))
+            trained = Expert(expert, samples.classes)
+            self.records = with_task(self.records, str(task), samples, trained, seed=0)
         return self
 
-    def samples(self, inputs: Tensor | None = None) -> Samples:
-        return Samples(self.inputs if inputs is None else inputs).using(Pixels(), self.experts)
+    @torch.no_grad()
+    def scores(self, samples: Samples | None = None) -> Tensor:
+        """The tasks' scores, then any class scores."""
+        tasks = self.records.tasks
+        samples = Samples(self.inputs) if samples is None else samples
+        view = View(samples, None, [task.expert for task in tasks])
+        scores, by_class = self.records.routing.read(tasks, range(len(tasks)), view)
+        return torch.cat([scores, *(by_class or ())], 1)

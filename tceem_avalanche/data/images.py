@@ -170,6 +170,12 @@ class ImageFiles(Dataset[Tensor]):
     def __getitem__(self, index: int) -> Tensor:
         return self.shape.read(self.records[index])
 
+    def read(self, rows: list[int]) -> Tensor:
+        return torch.stack(list(decode_all(self.shape.read, [self.records[row] for row in rows])))
+
+    def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
+        return map(self.read, batches)
+
     @property
     def workers(self) -> int:
         # A worker of a process pool or a cluster may not start processes of its own.

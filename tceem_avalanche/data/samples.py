@@ -1,21 +1,16 @@
-"""The view of the data that selectors get."""
+"""Some inputs with their labels, and a memo of their features."""
 
 import copy
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch import Tensor
 
-from tceem_avalanche.data.cache import Cache, Identity
+from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
-
-if TYPE_CHECKING:
-    from tceem_avalanche.features.base import Features
 
 T = TypeVar("T")
 
@@ -26,21 +21,46 @@ HELD_OUT_LIMIT = 1000
 BATCH_VALUES = 2**22
 
 
+class LazyInputs:
+    """Inputs that are read when they are asked for, such as image files."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def read(self, rows: list[int]) -> Tensor:
+        """The inputs at these positions, as one batch."""
+        raise NotImplementedError
+
+    def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
+        return map(self.read, batches)
+
+
+class Extractor(Protocol):
+    """What the memo needs of a `Features`."""
+
+    bulky: bool
+
+    @property
+    def key(self) -> Hashable: ...
+
+    def read(self, samples: Any) -> Tensor: ...
+
+
 class Samples:
-    """Some inputs, and whatever is asked of them, computed once.
+    """Inputs, and their features, each computed once.
 
     Parameters
     ----------
-    inputs : a tensor (n, ...), or a dataset of single inputs that is read in batches.
+    inputs : a tensor (n, ...), or inputs that are read in batches.
     labels : class numbers (n,), when fitting.
-    cache, key : where features are kept, and what names these inputs there.
+    cache, key : where features are kept beyond this object's life, and what names the inputs there.
     held_out : other samples of the same task, which `split` then returns.
-    workers : loader processes for a dataset.
+    groups : a number per sample. Those with equal numbers stay on one side of a split.
     """
 
     def __init__(
         self,
-        inputs: Tensor | Dataset[Tensor],
+        inputs: Tensor | LazyInputs,
         labels: Tensor | None = None,
         *,
         device: torch.device | str | None = None,
@@ -48,28 +68,20 @@ class Samples:
         key: Hashable = None,
         held_out: "Samples | None" = None,
         groups: Tensor | None = None,
-        workers: int = 0,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
         self.held_out, self.groups = held_out, groups
-        #: The task of these inputs. Only a selector that needs "task labels" is told.
-        self.true_task: int | None = None
-        #: When fitting: the class number of each output of the task's expert.
-        self.expert_classes: Tensor | None = None
-        self._inputs: Any = inputs
         self._labels = None if labels is None else labels.to(self.device)
-        self._cache = cache or Cache(math.inf)
-        self._key = key
-        self._workers = workers
-        self._whole: Samples | None = None
-        self._rows: Tensor | slice = slice(None)
-        self.is_batch = False
-        self.extractor: Features | None = None
-        #: The frozen experts in task order, for `logits_of`.
-        self.experts: Sequence[nn.Module] = ()
+        self._cache, self._key = cache, key
+        self._memo: dict[Hashable, Any] = {}
+        #: The samples are the `_rows` of `_inputs`, or all of them.
+        self._inputs = inputs
+        self._rows: Tensor | None = None
+        #: For a subset: the samples that have its features, and its positions among them.
+        self._whole: tuple[Samples, Tensor] | None = None
 
     def __len__(self) -> int:
-        return len(self._inputs) if self._inputs is not None else len(self._rows)  # type: ignore[arg-type]
+        return len(self._inputs if self._rows is None else self._rows)
 
     @property
     def labels(self) -> Tensor:
@@ -84,127 +96,108 @@ class Samples:
         return self.labels.unique()
 
     @property
-    def features(self) -> Tensor:
-        """Feature vectors, (n, d). Other selectors share them, so do not change them in place."""
-        if self.extractor is None:
-            raise TceemError("This selector reads features: set its uses_features to True.")
-        return self.features_of(self.extractor)
-
-    @property
-    def logits(self) -> Tensor:
-        """The outputs of the task's own expert: one per class, then any extra ones."""
-        return self.logits_of(self.experts[-1])
-
-    @property
     def first(self) -> Tensor:
         """One input, to tell shape and type by."""
-        return self._source(torch.tensor([0]))[0].to(self.device)
+        return self.take(torch.tensor([0]))[0]
 
     @property
     def inputs(self) -> Tensor:
         """All raw inputs at once. Prefer `batches` unless they are few."""
-        return torch.cat(list(self.batches(CHUNK)))
+        return self.map(lambda batch: batch)
 
-    @property
-    def in_memory(self) -> Tensor | None:
-        """The raw inputs, if they are one tensor already."""
-        return self._inputs if isinstance(self._inputs, Tensor) else None
+    def take(self, rows: Tensor) -> Tensor:
+        """The raw inputs at the positions `rows`, on the device."""
+        rows = rows if self._rows is None else self._rows[rows]
+        if isinstance(self._inputs, Tensor):
+            return self._inputs[rows].to(self.device)
+        return self._inputs.read(rows.tolist()).to(self.device)
 
     def batches(self, size: int | None = None) -> Iterator[Tensor]:
         """The raw inputs in order, `size` at a time, on the device."""
-        size = size or max(1, min(CHUNK, BATCH_VALUES // self.first.numel()))
-        source = self._source()
-        if isinstance(source, Tensor):
-            parts = source.split(size)
-            for batch in track(parts, "Reading inputs") if len(parts) > 200 else parts:
-                yield batch.to(self.device)
+        if torch.compiler.is_exporting():  # the graph takes one batch, of any length
+            yield self._inputs  # type: ignore[misc]
             return
-        workers = self._workers if len(self) > 4 * size else 0
-        # A generator of its own, so that reading uses none of the caller's random numbers.
-        loader = DataLoader(source, size, num_workers=workers, generator=torch.Generator())
-        for batch in track(loader, "Reading inputs") if len(loader) > 4 else loader:
-            yield require_finite(batch).to(self.device)
+        size = size or max(1, min(CHUNK, BATCH_VALUES // self.first.numel()))
+        parts = (torch.arange(len(self)) if self._rows is None else self._rows).split(size)
+        if isinstance(inputs := self._inputs, Tensor):
+            whole = self._rows is None
+            read: Iterable[Tensor] = inputs.split(size) if whole else (inputs[p] for p in parts)
+            is_long = len(parts) > 200
+        else:
+            read, is_long = inputs.read_all([part.tolist() for part in parts]), len(parts) > 4
+        for batch in track(read, "Reading inputs", len(parts)) if is_long else read:
+            yield batch.to(self.device)
 
-    def features_of(self, extractor: "Features") -> Tensor:
-        if self._whole is not None and not extractor.bulky:
-            return self._whole.features_of(extractor)[self._rows]
-        return self.once(extractor.key, lambda: extractor.read(self))
+    def map(self, function: Callable[[Tensor], Tensor], size: int | None = None) -> Tensor:
+        """`function` of each batch, joined without holding the results twice."""
+        parts = map(function, self.batches(size))
+        first = next(parts)
+        if torch.compiler.is_exporting() or len(first) == len(self):
+            return first
+        result, done = first.new_empty((len(self), *first.shape[1:])), len(first)
+        result[:done] = first
+        for part in parts:
+            result[done : done + len(part)] = part
+            done += len(part)
+        return result
 
-    def logits_of(self, expert: nn.Module) -> Tensor:
-        @torch.no_grad()
-        def run() -> Tensor:
-            if hasattr(type(expert), "read_samples"):
-                return expert.read_samples(self)  # type: ignore[operator]
-            return torch.cat([expert(batch) for batch in self.batches()]).float()
-
-        return self.once(Identity(expert), run)
-
-    def scores_of(self, method: Callable[["Samples"], Any]) -> Any:
-        """`method(samples)` for a method of a fitted model, called on `CHUNK` rows at a time."""
-        owner, function = method.__self__, method.__func__  # type: ignore[attr-defined]
-        key = Identity(owner), function, *map(Identity, self.experts[-1:])
-        if self.is_batch and self._whole is not None:
-            scores = self._whole.using(self.extractor, self.experts).scores_of(method)
-            return None if scores is None else scores[self._rows]
-
-        def score() -> Any:
-            parts = [method(part) for part in self.chunks(CHUNK)]
-            return None if parts[0] is None else torch.cat([torch.as_tensor(p) for p in parts])
-
-        return self.once(key, score)
+    def features_of(self, extractor: Extractor) -> Tensor:
+        if self._whole is None or extractor.bulky:
+            return self.once(extractor.key, lambda: extractor.read(self))
+        whole, rows = self._whole
+        return whole.features_of(extractor)[rows]
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The result of `compute`, which is called once for these inputs and this key."""
-        return self._cache.get((self._key, self.device, key), compute)
+        if self._cache is not None:
+            return self._cache.get((self._key, self.device, key), compute)
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
 
-    def split(self) -> tuple["Samples", "Samples"]:
+    def split(self) -> tuple[Self, "Samples"]:
         """A part to fit on, which has every class, and a held-out part, which may be empty."""
         if self.held_out is not None:
-            return self, self.held_out.using(self.extractor, self.experts)
+            return self, self.held_out
         share = min(HELD_OUT_SHARE, HELD_OUT_LIMIT / len(self))
         rest, held = stratified_split(self.labels.cpu(), share, len(self), self.groups)
+        if not len(held):  # such as a domain that is one subject, whose new inputs are that one's
+            rest, held = stratified_split(self.labels.cpu(), share, len(self))
         return self.subset(rest), self.subset(held)
 
-    def subset(self, rows: Tensor) -> "Samples":
-        """The samples at the positions `rows`. Their features are taken from the whole."""
-        part = copy.copy(self)
-        part._whole, part._rows, part._inputs = self, rows.cpu(), None
+    def subset(self, rows: Tensor, loaded: Tensor | None = None) -> Self:
+        """The samples at the positions `rows`. Their features are taken from the whole.
+
+        `loaded` are their raw inputs, if the caller has read them already.
+        """
+        part, rows = copy.copy(self), rows.cpu()
+        part._rows = rows if self._rows is None else self._rows[rows]
+        if loaded is not None:
+            part._inputs, part._rows = loaded, None
+        part._whole = (
+            (self, rows) if self._whole is None else (self._whole[0], self._whole[1][rows])
+        )
         part._labels = None if self._labels is None else self._labels[rows]
-        part.groups = None if self.groups is None else self.groups[part._rows]
-        part._cache, part.held_out, part.is_batch = Cache(math.inf), None, False
+        part.groups = None if self.groups is None else self.groups[rows]
+        part._cache, part._memo, part.held_out = None, {}, None
         return part
 
-    def batch(self, inputs: Tensor, start: int) -> "Samples":
-        """The already loaded rows from `start` on, which share the whole's features and scores."""
-        part = Samples(inputs, device=self.device)
-        part._whole, part._rows, part.is_batch = self, slice(start, start + len(inputs)), True
-        return part
-
-    def chunks(self, size: int) -> Iterator["Samples"]:
-        if len(self) <= size:
+    def chunks(self, size: int) -> Iterator[Self]:
+        if torch.compiler.is_exporting() or len(self) <= size:
             yield self
         else:
             yield from map(self.subset, torch.arange(len(self)).split(size))
 
-    def using(self, extractor: "Features | None", experts: Sequence[nn.Module]) -> "Samples":
-        """These samples, with `features` from `extractor` and `logits` from the last expert."""
-        view = copy.copy(self)
-        view.extractor, view.experts = extractor, experts
-        return view
+    def apart(self, size: int) -> Iterator["Samples"]:
+        """The inputs in parts, each of which holds only its own features unless they are known."""
+        if self._cache is not None or self._whole is not None or self._memo:
+            return self.chunks(size)
+        return map(Samples, self.batches(min(size, max(1, 8 * BATCH_VALUES // self.first.numel()))))
 
-    def unlabelled(self) -> "Samples":
+    def unlabelled(self) -> Self:
         view = copy.copy(self)
-        view._labels = view.held_out = None
+        view._labels = view.held_out = view.groups = None
         return view
-
-    def _source(self, rows: Tensor | None = None) -> Any:
-        if self._inputs is None:
-            assert self._whole is not None and isinstance(self._rows, Tensor)
-            return self._whole._source(self._rows if rows is None else self._rows[rows])
-        if rows is None:
-            return self._inputs
-        is_tensor = isinstance(self._inputs, Tensor)
-        return self._inputs[rows] if is_tensor else Subset(self._inputs, rows.tolist())
 
 
 def require_finite(inputs: Tensor) -> Tensor:

@@ -43,7 +43,6 @@ class Source(Dataset[tuple[Tensor, int]]):
 
     def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
         key = Identity(self), getattr(self.inputs, "_version", 0)
-        workers = getattr(self.inputs, "workers", 0)
         return Samples(
             self.inputs,
             self.labels,
@@ -51,7 +50,6 @@ class Source(Dataset[tuple[Tensor, int]]):
             cache=cache,
             key=key,
             groups=self.groups,
-            workers=workers,
         )
 
     @cached_property

@@ -2,39 +2,43 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
-
-import torch
 
 from tceem_avalanche.data.pad_labels import PAD_CLASSES
 from tceem_avalanche.data.records import natural_order, one_spelling
-
-if TYPE_CHECKING:
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.task_set import TaskSet
 
 
-def class_numbers(ensemble: "ExpertEnsemble", labels: Iterable[str]) -> dict[str, int]:
-    """Each label's class number, whatever its case. New names are added to the ensemble."""
-    known = ensemble.class_names = ensemble.class_names or list(
-        map(str, range(ensemble.num_classes))
-    )
+def names_of(records: TaskSet) -> list[str]:
+    return records.class_names or list(map(str, range(records.num_classes)))
+
+
+def with_classes(records: TaskSet, labels: Iterable[str]) -> tuple[TaskSet, dict[str, int]]:
+    """`records` with any new names among `labels`, and each label's number, however it is spelt."""
+    known = names_of(records)
     spelling = one_spelling([*known, *labels])
     names = list(dict.fromkeys([*known, *spelling.values()]))
-    is_sorted = known == sorted(known, key=natural_order)
-    _rename(ensemble, sorted(names, key=natural_order) if is_sorted else names)
-    return {label: ensemble.class_names.index(name) for label, name in spelling.items()}
+    if known == sorted(known, key=natural_order):
+        names.sort(key=natural_order)
+    numbers = {name: number for number, name in enumerate(names)}
+    return _renamed(records, names), {label: numbers[name] for label, name in spelling.items()}
 
 
-def drop_unused_classes(ensemble: "ExpertEnsemble") -> None:
+def without_unused_classes(records: TaskSet) -> TaskSet:
     """Names that no task has any more go; attack detection keeps both of its classes."""
-    if ensemble.class_names and ensemble.class_names != PAD_CLASSES:
-        used = sorted({number for task in ensemble.tasks for number in task.classes.tolist()})
-        _rename(ensemble, [ensemble.class_names[number] for number in used])
+    if not records.class_names or records.class_names == PAD_CLASSES:
+        return records
+    used = sorted({number for task in records.tasks for number in task.classes.tolist()})
+    return _renamed(records, [records.class_names[number] for number in used])
 
 
-def _rename(ensemble: "ExpertEnsemble", names: list[str]) -> None:
+def _renamed(records: TaskSet, names: list[str]) -> TaskSet:
     """`names` keeps the order of the classes in use, on which the selector's columns rely."""
-    numbers = [names.index(name) if name in names else -1 for name in ensemble.class_names]
-    new = torch.tensor(numbers, dtype=torch.long, device=ensemble.device)
-    ensemble.tasks = [replace(t, classes=new[t.classes], seen=new[t.seen]) for t in ensemble.tasks]
-    ensemble.class_names = names
+    numbers = {name: number for number, name in enumerate(names)}
+    new = [numbers.get(name, -1) for name in names_of(records)]
+    tasks = (
+        replace(
+            t, classes=t.classes.new_tensor(new)[t.classes], seen=t.seen.new_tensor(new)[t.seen]
+        )
+        for t in records.tasks
+    )
+    return replace(records, tasks=tuple(tasks), class_names=names)

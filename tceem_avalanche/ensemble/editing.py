@@ -7,15 +7,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.ensemble.storage import model_file, require_model
 from tceem_avalanche.files import remove_leftovers
 from tceem_avalanche.progress import console
+from tceem_avalanche.storage.model_file import located, require_model
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[Path]:
     """The model's file, which no other command changes meanwhile. A killed holder frees it."""
-    file = model_file(path).resolve()
+    file = located(path).resolve()
     lock = FileLock(file.with_name(f".{file.name}.lock"))
     try:
         lock.acquire(timeout=0)
@@ -33,7 +33,7 @@ def locked(path: Path) -> Iterator[Path]:
 @contextmanager
 def editing(path: Path) -> Iterator[ExpertEnsemble]:
     """The ensemble at `path`, which is saved again if the block ends well."""
-    require_model(model_file(path))
+    require_model(located(path))
     with locked(path) as file:
         ensemble = ExpertEnsemble.load(file)
         yield ensemble

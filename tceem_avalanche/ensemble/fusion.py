@@ -141,7 +141,7 @@ class Direct(Product):
 
 def mix(log_membership: Tensor, votes: Tensor) -> Tensor:
     """Log-probabilities (n, C) from the tasks' weights (n, T) and votes (n, T, C)."""
-    return without_never((log_membership[:, :, None] + votes).logsumexp(1).log_softmax(1))
+    return (log_membership[:, :, None] + votes).logsumexp(1).log_softmax(1)
 
 
 def spread(values: Tensor, classes: Tensor, width: int, rest: float = NEVER) -> Tensor:

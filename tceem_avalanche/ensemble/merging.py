@@ -1,91 +1,95 @@
 """Distilling several tasks' experts into one, without their data."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tceem_avalanche.ensemble.calibration import Calibration, shared_temperature
-from tceem_avalanche.ensemble.growing import require_separable
 from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.experts.architectures import Architecture
-from tceem_avalanche.experts.modules import Head, as_one, freeze, members_of
+from tceem_avalanche.experts.modules import (
+    Head,
+    as_one,
+    freeze,
+    members_of,
+    reading_floats,
+    reads_floats,
+)
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.merged import Merged
-from tceem_avalanche.selectors.per_task import PerTask
 
-if TYPE_CHECKING:
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
-
+#: The first is the default.
 RECIPES = ("statistics", "paper")
 _STEPS = 1000
 _BATCH = 64
 
 
-def merge(
-    ensemble: "ExpertEnsemble",
+def merged(
+    records: TaskSet,
     names: Sequence[str],
     name: str | None,
     recipe: str,
     make_student: Callable[[int], nn.Module] | None,
     seed: int,
-) -> None:
+) -> TaskSet:
+    """`records` with one record, where the first stood, in place of all those of `names`."""
     if recipe not in RECIPES:
         raise unknown_name("merge recipe", recipe, RECIPES)
-    positions = ensemble.positions(names)
-    tasks = [ensemble.tasks[position] for position in positions]
-    name = name or "+".join(task.name for task in tasks)
-    _require_mergeable(ensemble, positions, name, recipe)
+    positions = records.positions(names)
+    tasks = [records.tasks[position] for position in positions]
+    name = name or "+".join(dict.fromkeys(task.name for task in tasks))
+    _require_mergeable(records, tasks, name, recipe)
     architecture = tasks[0].architecture if make_student is None else None
     if (make_student := make_student or architecture) is None:
         raise TceemError("These experts are of your own class. Pass its factory as expert.")
     classes = torch.cat([task.classes for task in tasks]).unique()
     with seeded(seed, name, "merge"):
-        student = make_student(len(classes)).to(ensemble.device)
-        teachers = [ensemble.experts[position] for position in positions]
-        shape = architecture.shape if architecture else ensemble.input_shape
-        _distil(student, teachers, tasks, classes, shape, recipe)
+        student = make_student(len(classes)).to(classes.device)
+        shape = architecture.shape if architecture else records.input_shape
+        _distil(student, tasks, classes, shape, recipe)
+    if reads_floats(members_of(tasks[0].expert)[0]):
+        reading_floats(student)
 
     seen = torch.cat([task.seen for task in tasks]).unique()
-    aliases = [part for task in tasks for part in (task.name, *task.merged) if part != name]
-    calibration = _calibration([task.calibration for task in tasks], recipe)
-    size, sketches = sum(t.size for t in tasks), [s for task in tasks for s in task.sketches]
-    task = Task(
-        name, classes, seen, size, calibration, architecture, len(classes), sketches, aliases
+    models: list[Any] = [task.in_domain for task in tasks]
+    columns = [torch.searchsorted(seen, task.seen) for task in tasks]
+    extractors = [task.extractor for task in tasks]
+    aliases = dict.fromkeys(part for task in tasks for part in (task.name, *task.merged))
+    joined = Task(
+        name=name,
+        size=sum(task.size for task in tasks),
+        expert=freeze(student),
+        architecture=architecture,
+        classes=classes,
+        outputs=len(classes),
+        seen=seen,
+        extractor=extractors[0],
+        in_domain=Merged(models, extractors, columns, len(seen), average=recipe == "paper"),
+        calibration=_calibration([task.calibration for task in tasks], recipe),
+        sketches=[sketch for task in tasks for sketch in task.sketches],
+        merged=tuple(alias for alias in aliases if alias != name),
+        origins=tuple(origin for task in tasks for origin in task.origins),
     )
-    selector = ensemble.selector.copy()
-    assert isinstance(selector, PerTask)
-    selector.models[positions[0]] = Merged(
-        [selector.models[position] for position in positions],
-        [selector.extractors[position] for position in positions],
-        [torch.searchsorted(seen, part.seen) for part in tasks],
-        len(seen),
-        average=recipe == "paper",
-    )
-    kept = [position for position in range(len(ensemble.tasks)) if position not in positions[1:]]
-    selector.keep(kept)
-    ensemble.selector = selector
-    ensemble.tasks = [task if i == positions[0] else ensemble.tasks[i] for i in kept]
-    experts = [freeze(student) if i == positions[0] else ensemble.experts[i] for i in kept]
-    ensemble.experts = nn.ModuleList(experts)
+    kept = (joined if t is tasks[0] else t for t in records.tasks if t not in tasks[1:])
+    return replace(records, tasks=tuple(kept))
 
 
-def cap_experts(
-    ensemble: "ExpertEnsemble",
-    most: int,
-    make_student: Callable[[int], nn.Module] | None,
-    seed: int,
-) -> None:
-    """Merge the two tasks whose mean inputs lie closest, until `most` experts are left."""
-    while len(ensemble.tasks) > most:
+def capped(
+    records: TaskSet, most: int, make_student: Callable[[int], nn.Module] | None, seed: int
+) -> TaskSet:
+    """Merge the two records whose mean inputs lie closest, until `most` experts are left."""
+    while len(records.tasks) > most:
         means = {
-            task.name: torch.stack([sketch.mean for sketch in task.sketches]).mean(0)
-            for task in ensemble.tasks
+            task: torch.stack([sketch.mean for sketch in task.sketches]).mean(0)
+            for task in records.tasks
             if task.sketches
         }
         pairs = [(a, b) for a, b in combinations(means, 2) if means[a].shape == means[b].shape]
@@ -94,25 +98,28 @@ def cap_experts(
                 f"Cannot keep to {most} experts: no two have comparable input statistics. Experts "
                 "that are trained in full on photos keep none; merge those with the paper recipe."
             )
-        closest = min(pairs, key=lambda pair: float(means[pair[0]].dist(means[pair[1]])))
-        merge(ensemble, closest, None, "statistics", make_student, seed)
+        # The parts of a topped-up task go first, since merging them loses no name.
+        pair = min(
+            pairs, key=lambda p: (p[0].name != p[1].name, float(means[p[0]].dist(means[p[1]])))
+        )
+        records = merged(
+            records, [task.name for task in pair], None, RECIPES[0], make_student, seed
+        )
+    return records
 
 
-def require_in_domain_models(ensemble: "ExpertEnsemble") -> None:
-    if not isinstance(ensemble.selector, PerTask):
+def require_in_domain_models(records: TaskSet) -> None:
+    if not records.routing.per_task:
         raise TceemError("Merging needs a selector with one in-domain model per task.")
-    require_separable(ensemble)
+    records.require_separable()
 
 
-def _require_mergeable(
-    ensemble: "ExpertEnsemble", positions: list[int], name: str, recipe: str
-) -> None:
-    if len(positions) < 2:
-        raise TceemError(f"Name at least two of the tasks {', '.join(ensemble.task_names)}.")
-    if ensemble.position(name) not in (None, *positions):
+def _require_mergeable(records: TaskSet, tasks: list[Task], name: str, recipe: str) -> None:
+    if len(tasks) < 2:
+        raise TceemError(f"Name at least two of the tasks {', '.join(records.names)}.")
+    if records.holder(name) not in (None, *(task.name for task in tasks)):
         raise TceemError(f"There is a task {name!r} already. Give the merged one another name.")
-    require_in_domain_models(ensemble)
-    tasks = [ensemble.tasks[position] for position in positions]
+    require_in_domain_models(records)
     if len({_backbone_key(task.architecture) for task in tasks}) > 1:
         raise TceemError("Only experts that read the same inputs or features can be merged.")
     if recipe == "statistics" and not all(task.sketches for task in tasks):
@@ -133,14 +140,16 @@ def _trainable_part(expert: nn.Module) -> nn.Module:
 @torch.enable_grad()
 def _distil(
     student: nn.Module,
-    teachers: list[nn.Module],
     tasks: list[Task],
     classes: Tensor,
     shape: tuple[int, ...],
     recipe: str,
 ) -> None:
     """Each teacher labels inputs drawn for its own task."""
-    student, teachers = _trainable_part(student).train(), list(map(_trainable_part, teachers))
+    student = _trainable_part(student).train()
+    teachers = [
+        _trainable_part(task.expert).eval() for task in tasks
+    ]  # and what it shares with them
     optimizer = torch.optim.Adam(student.parameters(), lr=1e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
     for _ in track(range(_STEPS), "Distilling"):

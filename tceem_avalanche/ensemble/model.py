@@ -1,31 +1,34 @@
-"""The ensemble: frozen experts, a selector and a fusion rule."""
+"""The ensemble: a torch module around a set of task records."""
 
 import copy
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import repeat
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from tceem_avalanche import registry
-from tceem_avalanche.data.samples import BATCH_VALUES, Samples, require_finite
-from tceem_avalanche.ensemble import growing, merging, shortlist, storage
-from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
-from tceem_avalanche.ensemble.image_inputs import GivenImages, given_images, image_format
-from tceem_avalanche.ensemble.inference import Inference
+from tceem_avalanche.data.samples import Samples, require_finite
+from tceem_avalanche.ensemble import fitting, inference, merging, storage
+from tceem_avalanche.ensemble.class_names import without_unused_classes
+from tceem_avalanche.ensemble.fusion import spread, without_never
+from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.prediction import Prediction
+from tceem_avalanche.ensemble.recipe import empty_set
 from tceem_avalanche.ensemble.task import Task
-from tceem_avalanche.errors import NotTrainedError, PluginError, TceemError, unknown_name
-from tceem_avalanche.experts.objectives import Objective
-from tceem_avalanche.features.base import Features, as_features
-from tceem_avalanche.selectors.per_task import DEFAULT_SELECTOR, PerTask, as_selector
-from tceem_avalanche.state import Component, convert_tensors
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.state import Component, convert_tensors, state_digest
 
-#: The rows in one pass of prediction. Among many tasks, long passes are faster.
-_LEAST_ROWS, _MOST_ROWS = 256, 2048
+
+def _field(name: str) -> Any:
+    """A field of the records, as an attribute of the ensemble."""
+
+    def change(ensemble: "ExpertEnsemble", value: Any) -> None:
+        ensemble.records = replace(ensemble.records, **{name: value})
+
+    return property(lambda ensemble: getattr(ensemble.records, name), change)
 
 
 class ExpertEnsemble(nn.Module):
@@ -36,54 +39,46 @@ class ExpertEnsemble(nn.Module):
     Parameters
     ----------
     selector, features, fusion, objective : each a registered name, with options after colons as
-        in ``lof:neighbors=10``, or an object.
+        in ``lof:neighbors=10``, or an object. None stands for the default.
     """
 
+    class_names, preprocessing = _field("class_names"), _field("preprocessing")
+    fusion, input_shape = _field("fusion"), _field("input_shape")
+
     def __init__(
-        self,
-        selector: Any = DEFAULT_SELECTOR,
-        features: Any = "auto",
-        fusion: Any = "calibrated",
-        objective: Any = None,
+        self, selector: Any = None, features: Any = None, fusion: Any = None, objective: Any = None
     ) -> None:
         super().__init__()
-        self.selector = as_selector(selector)
-        self.features = as_features(features)
-        self.fusion: Fusion = registry.create("fusions", fusion)
-        if not isinstance(self.fusion, Fusion):
-            raise PluginError(f"The fusion rule {fusion!r} must be a name or a Fusion.")
-        self.objective: Objective | None = registry.create("objectives", objective)
-        self.experts = nn.ModuleList()
-        self.tasks: list[Task] = []
-        #: The shape and type of one input, fixed by the first task.
-        self.input_shape: tuple[int, ...] = ()
-        self.input_dtype = ""
-        #: The name of each class number, and how image files become inputs, where known.
-        self.class_names: list[str] = []
-        self.preprocessing: dict[str, Any] = {}
-        #: The parts and options with which the command line made it, if it did.
-        self.recipe: dict[str, str] = {}
-        #: The expert in training and its classes. While there is one, it alone answers.
+        self.records = empty_set(selector, features, fusion, objective)
+        #: The expert in training and its classes. While there is one, a call goes to it alone.
         self.learner: nn.Module | None = None
         self.learner_classes = torch.zeros(0, dtype=torch.long)
 
     @property
+    def records(self) -> TaskSet:
+        """The whole model. Every change puts a new set here, as its last step."""
+        return self._records
+
+    @records.setter
+    def records(self, records: TaskSet) -> None:
+        self._records = records
+        self.experts = nn.ModuleList(task.expert for task in records.tasks).eval()
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return self.records.tasks
+
+    @property
     def task_names(self) -> list[str]:
-        return [task.name for task in self.tasks]
+        return list(self.records.names)
 
     @property
     def num_classes(self) -> int:
-        return max((task.width for task in self.tasks), default=0)
+        return self.records.num_classes
 
     @property
     def device(self) -> torch.device:
         return self.learner_classes.device
-
-    @property
-    def selector_features(self) -> Features | None:
-        """The one extractor of a pooled selector. In-domain models each have their own."""
-        is_used = self.selector.uses_features and not isinstance(self.selector, PerTask)
-        return self.features if is_used else None
 
     def forward(self, inputs: Tensor) -> Tensor:
         if self.learner is None:
@@ -93,7 +88,6 @@ class ExpertEnsemble(nn.Module):
         logits = self.learner(inputs)[:, : len(classes)]
         return without_never(spread(logits, classes, width)).log_softmax(1)
 
-    @torch.no_grad()
     def predict(
         self,
         inputs: Any,
@@ -112,32 +106,15 @@ class ExpertEnsemble(nn.Module):
             prepared as `tceem predict` prepares them.
         min_confidence : the level t, from 0 to 1, for the probability of being right.
         min_margin : for the log-odds of the best task against the second.
-        min_familiarity : rejects inputs of no task seen. About this share of a task's own inputs
+        min_familiarity : rejects inputs of no task seen. At most this share of a task's own inputs
             is rejected with them.
         groups : a number per input. Inputs with equal numbers are known to share a task, and
             their scores are summed.
         tasks : use only the tasks with these names.
         """
-        samples = self.as_samples(inputs)
-        _check_levels(min_confidence, min_margin, min_familiarity, self.selector.task_local)
-        chosen = list(range(len(self.tasks))) if tasks is None else self.positions(tasks)
-        is_long = groups is None and shortlist.applies(self, chosen)
-        values = max(math.prod(self.input_shape), len(chosen) * self.num_classes)
-        rows = min(_MOST_ROWS, max(_LEAST_ROWS, BATCH_VALUES // values))
-
-        def passes() -> Iterator[Inference]:
-            if isinstance(inputs, Samples):  # their features may be known already
-                parts = iter([samples]) if samples.is_batch else samples.chunks(rows)
-            else:
-                parts = map(Samples, samples.batches(rows))
-            kind = shortlist.ShortlistedInference if is_long else Inference
-            return (kind(self, part, chosen) for part in parts)
-
-        summed: Iterable[Tensor | None] = repeat(None)
-        if groups is not None:
-            scores = [inference.scores for inference in passes()]
-            summed = _group_sums(torch.cat(scores), groups).split(list(map(len, scores)))
-        result = Prediction.joined([p.predict(s) for p, s in zip(passes(), summed, strict=False)])
+        samples = as_samples(self.records, inputs, self.device)
+        _check_levels(min_confidence, min_margin, min_familiarity, self.records)
+        result = inference.predict(self.records, samples, tasks, groups)
         result.abstained = (
             (result.confidence < min_confidence)
             | (result.margin < min_margin)
@@ -153,7 +130,7 @@ class ExpertEnsemble(nn.Module):
         self,
         name: str,
         expert: nn.Module,
-        inputs: Tensor | Samples,
+        inputs: Tensor,
         labels: Tensor | None = None,
         *,
         classes: Sequence[int] | None = None,
@@ -164,22 +141,23 @@ class ExpertEnsemble(nn.Module):
         `expert` takes the ensemble's inputs and does its own preprocessing. `classes` gives the
         class number of each of its outputs; by default they are 0, 1, 2 and so on.
         """
-        if not isinstance(inputs, Samples):
-            if labels is None or len(labels) != len(inputs):
-                raise TceemError("adopt needs one label for each input.")
-            inputs = Samples(require_finite(inputs), torch.as_tensor(labels), device=self.device)
-        growing.adopt(self, name, copy.deepcopy(expert), inputs, classes, seed)
+        if labels is None or len(labels) != len(inputs):
+            raise TceemError("adopt needs one label for each input.")
+        samples = Samples(require_finite(inputs), torch.as_tensor(labels), device=self.device)
+        fitting.require_learnable(self.records, name, samples)
+        frozen = fitting.adopted(copy.deepcopy(expert), samples, classes)
+        self.records = fitting.with_task(self.records, name, samples, frozen, seed)
 
     def forget(self, name: str) -> None:
         """Remove a task, as if it had never been learned."""
-        growing.forget(self, name)
+        self.records = without_unused_classes(self.records.without(name))
 
     def merge(
         self,
         names: Sequence[str],
         *,
         name: str | None = None,
-        recipe: str = "statistics",
+        recipe: str = merging.RECIPES[0],
         expert: Callable[[int], nn.Module] | None = None,
         seed: int = 0,
     ) -> None:
@@ -188,12 +166,11 @@ class ExpertEnsemble(nn.Module):
         `recipe` is ``statistics``, or ``paper`` for plain noise and averaged in-domain models.
         `expert` makes the student if the experts are of the caller's own class.
         """
-        merging.merge(self, names, name, recipe, expert, seed)
+        self.records = merging.merged(self.records, names, name, recipe, expert, seed)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        self.require_trained()
-        storage.save(self, path)
+        storage.save(self.records, path)
 
     @classmethod
     def load(
@@ -212,54 +189,33 @@ class ExpertEnsemble(nn.Module):
             task name.
         plugins : classes in the model that are not registered as entry points.
         """
+        return cls.of(storage.load(path, expert, plugins)).to(device)
+
+    @classmethod
+    def of(cls, records: TaskSet) -> Self:
         ensemble = cls()
-        storage.load_into(ensemble, path, expert, plugins)
-        return ensemble.to(device).eval()
+        ensemble.records = records
+        if records.tasks:
+            ensemble.learner_classes = records.tasks[0].classes.new_zeros(0)
+        return ensemble.eval()
 
-    def position(self, name: str | None) -> int | None:
-        """Where the task that answers for `name` stands, if there is one."""
-        answering = (i for i, task in enumerate(self.tasks) if name in (task.name, *task.merged))
-        return next(answering, None)
+    def get_extra_state(self) -> Tensor:
+        """Tells a state dict of these very records from one that lacks their selector."""
+        tasks = [(task.in_domain, task.calibration, task.classes) for task in self.tasks]
+        return torch.tensor(list(state_digest([self.records.routing, tasks])), dtype=torch.uint8)
 
-    def positions(self, names: Iterable[str]) -> list[int]:
-        found = set()
-        for name in [names] if isinstance(names, str) else names:
-            if (position := self.position(name)) is None:
-                raise unknown_name("task", name, self.task_names)
-            found.add(position)
-        if not found:
-            raise TceemError(f"Name at least one task of {', '.join(self.task_names)}.")
-        return sorted(found)
+    def set_extra_state(self, state: Any) -> None:
+        """`_load_from_state_dict` has compared it, and there is nothing in it to restore."""
 
-    def as_samples(self, inputs: Any) -> Samples:
-        """`inputs`, checked against what the ensemble was trained on."""
-        self.require_trained()
-        if images := given_images(inputs):
-            inputs = Samples(GivenImages(images, image_format(self)), device=self.device)
-        if len(inputs) == 0:
-            raise TceemError("There are no inputs to classify.")
-        if not isinstance(inputs, Samples):
-            inputs, trained = torch.as_tensor(inputs), getattr(torch, self.input_dtype)
-            if inputs.is_floating_point() and trained.is_floating_point:
-                inputs = inputs.to(trained)
-            inputs = Samples(require_finite(inputs), device=self.device)
-        self.require_like_earlier(inputs.first)
-        return inputs.unlabelled()
-
-    def require_trained(self) -> None:
-        if not self.tasks:
-            raise NotTrainedError(
-                "The ensemble has no task yet. Train the strategy on an experience first."
-            )
-
-    def require_like_earlier(self, example: Tensor) -> None:
-        found = tuple(example.shape), str(example.dtype).removeprefix("torch.")
-        if self.tasks and found != (self.input_shape, self.input_dtype):
+    def _load_from_state_dict(self, state: Mapping[str, Any], prefix: str, *rest: Any) -> None:
+        found = state.get(f"{prefix}_extra_state")
+        if found is None or found.tolist() != self.get_extra_state().tolist():
             raise TceemError(
-                f"Each input has the shape {found[0]} ({found[1]}), but the ensemble was trained "
-                f"on the shape {self.input_shape} ({self.input_dtype}). Give a batch of inputs, "
-                "transformed as in training."
+                "A state dict holds the experts' weights alone, and this one is of other tasks "
+                "than the ensemble has. To keep or resume a model, use ensemble.save(path) and "
+                "ExpertEnsemble.load(path)."
             )
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def train(self, mode: bool = True) -> Self:
         """Only the expert in training changes mode: BatchNorm and dropout stay frozen."""
@@ -268,27 +224,19 @@ class ExpertEnsemble(nn.Module):
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        convert_tensors([self.selector, self.features, self.objective, self.tasks], fn)
+        convert_tensors(self.records, fn)
         self.learner_classes = fn(self.learner_classes)
         return super()._apply(fn, recurse)
 
 
-def _check_levels(confidence: float, margin: float, familiarity: float, task_local: bool) -> None:
+def _check_levels(confidence: float, margin: float, familiarity: float, records: TaskSet) -> None:
     if not (0 <= confidence <= 1 and 0 <= familiarity <= 1 and margin >= 0):
         raise TceemError(
             "The least confidence and familiarity must lie between 0 and 1 and the least margin "
             f"must not be negative, but they are {confidence}, {familiarity} and {margin}."
         )
-    if familiarity and not task_local:
+    if familiarity and not records.routing.selector.task_local:
         raise TceemError(
             "Familiarity needs a task-local selector: a pooled one's scores drift as tasks are "
             "added. Abstain by confidence or margin instead."
         )
-
-
-def _group_sums(scores: Tensor, groups: Tensor | Sequence[int]) -> Tensor:
-    groups = torch.as_tensor(groups, device=scores.device)
-    if groups.shape != scores.shape[:1]:
-        raise TceemError(f"groups needs one number for each of the {len(scores)} inputs.")
-    names, group = groups.unique(return_inverse=True)
-    return scores.new_zeros(len(names), scores.shape[1]).index_add_(0, group, scores)[group]

@@ -29,7 +29,7 @@ class AccuracyAtLeast:
 
     def __call__(self, ensemble: ExpertEnsemble, samples: Samples) -> bool:
         correct = ensemble.predict(samples).labels == samples.labels
-        return float(correct.double().mean()) >= self.accuracy
+        return int(correct.sum()) / len(samples) >= self.accuracy
 
 
 @dataclass
@@ -46,7 +46,7 @@ class ShiftAtMost:
         _require_share("shift", self.shift)
 
     def __call__(self, ensemble: ExpertEnsemble, samples: Samples) -> bool:
-        if not ensemble.selector.task_local:
+        if not ensemble.records.routing.selector.task_local:
             raise TceemError("The shift measure needs a task-local selector. Test by accuracy.")
         return 1 - 2 * float(ensemble.predict(samples).familiarity.mean()) <= self.shift
 

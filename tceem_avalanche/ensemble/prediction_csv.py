@@ -15,7 +15,7 @@ from tceem_avalanche.data.images import UNREADABLE, decode_all, why_unreadable
 from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import Record
 from tceem_avalanche.data.samples import BATCH_VALUES, HELD_OUT_SHARE
-from tceem_avalanche.ensemble.image_inputs import image_format
+from tceem_avalanche.ensemble.inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import require_not_among, spreadsheet_text
@@ -98,7 +98,7 @@ def _rows(
         answers = zip(*(column.tolist() for column in columns), strict=True)
     names = ensemble.task_names
     if options.get("tasks"):
-        names = [names[position] for position in ensemble.positions(options["tasks"])]
+        names = list(ensemble.records.panel_of(options["tasks"]).places)
     for record, image in zip(records, images, strict=True):
         if isinstance(image, str):
             yield {"path": str(record.path), "abstained": "true", "error": image}
@@ -110,5 +110,7 @@ def _rows(
             "confidence": f"{confidence:.6f}",
             "domain": names[task],
             "abstained": str(abstained).lower(),
-            "familiarity": f"{familiarity:.4g}" if ensemble.selector.task_local else "",
+            "familiarity": f"{familiarity:.4g}"
+            if ensemble.records.routing.selector.task_local
+            else "",
         }

@@ -6,8 +6,11 @@ from typing import Any
 
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
-from tceem_avalanche.errors import unknown_name
-from tceem_avalanche.selectors.per_task import DEFAULT_SELECTOR
+from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.routing import routing_for
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.errors import PluginError, unknown_name
+from tceem_avalanche.features.base import as_features
 
 #: Each part, and the entry-point group that it comes from.
 GROUPS = {
@@ -22,7 +25,21 @@ PRESETS = {
     "fe-lof": {"selector": "lof", "features": "tuned"},
     "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned:lr=1e-5"},
 }
-_DEFAULTS = {"selector": DEFAULT_SELECTOR, "features": "auto", "fusion": "calibrated"}
+
+
+def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """The parts that are `given`, and the default for each that is missing or None."""
+    named = {role: part for role, part in given.items() if part is not None}
+    return {"selector": "subspace", "features": "auto", "fusion": "calibrated"} | named
+
+
+def empty_set(selector: Any, features: Any, fusion: Any, objective: Any) -> TaskSet:
+    """A model with no task yet. Each part is a registered name, a class, an object or None."""
+    parts = with_defaults({"selector": selector, "features": features, "fusion": fusion})
+    routing, extractor = routing_for(parts["selector"]), as_features(parts["features"])
+    if not isinstance(rule := registry.create("fusions", parts["fusion"]), Fusion):
+        raise PluginError(f"The fusion rule {fusion!r} must be a name or a Fusion.")
+    return TaskSet(routing, extractor, rule, registry.create("objectives", objective))
 
 
 @dataclass(frozen=True)
@@ -54,10 +71,9 @@ def ensemble_parts(
     selector: str | None, options: dict[str, Any], also: tuple[str, ...] = ()
 ) -> dict[str, Part]:
     """The parts for a selector or preset and its `options`."""
-    selector = selector or DEFAULT_SELECTOR
-    return parts_from(
-        _DEFAULTS | PRESETS.get(selector.lower(), {"selector": selector}), options, also
-    )
+    named = PRESETS.get(selector.lower(), {"selector": selector}) if selector else {}
+    named = named | {key: str(value) for key, value in options.items() if key in GROUPS}
+    return parts_from(with_defaults(named), options, also)
 
 
 def parts_from(

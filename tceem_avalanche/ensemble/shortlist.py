@@ -1,88 +1,42 @@
-"""Prediction among many tasks, of which only a few are scored in full for each input."""
+"""Among many tasks, picking the few that are scored in full for each input."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.inference import Inference
-from tceem_avalanche.ensemble.prediction import Prediction
-from tceem_avalanche.selectors.outline import Outline, rough_scores
-from tceem_avalanche.selectors.per_task import PerTask
-from tceem_avalanche.selectors.subspace import Subspace
-
-if TYPE_CHECKING:
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.selectors.view import View
+from tceem_avalanche.state import Component
 
 #: Up to this many tasks, a shortlist would save next to nothing.
 _FEW_TASKS = 10
-#: The shortlist holds the best few by rough score, and any other within the margin of the best.
-_LENGTH = 5
-_MARGIN = 0.2
+LENGTH = 5
 
 
-def applies(ensemble: "ExpertEnsemble", chosen: list[int]) -> bool:
-    selector = ensemble.selector
-    if len(chosen) <= _FEW_TASKS or ensemble.fusion.tasks_needed > _LENGTH:
-        return False
-    return (
-        isinstance(selector, PerTask)
-        and all(extractor is selector.extractors[0] for extractor in selector.extractors)
-        and len(_outlines(selector, chosen)) > _FEW_TASKS
-    )
+class Shortlist(Component):
+    """An input's best tasks by rough score, any other near the best, and those that have none."""
 
+    def __init__(self, tasks: Sequence[Task], places: list[int]) -> None:
+        models: list[Any] = [tasks[place].in_domain for place in places]
+        self.scorer, self.margin = models[0].rough_scorer(models), models[0].rough_margin
+        self.extractor, self.count = tasks[0].extractor, len(tasks)
+        self.places = torch.tensor(places, device=tasks[0].classes.device)
 
-def rough_task_scores(ensemble: "ExpertEnsemble", samples: Samples, chosen: list[int]) -> Tensor:
-    """(n, chosen); infinite for a task without an outline, such as a merged one."""
-    selector = ensemble.selector
-    assert isinstance(selector, PerTask)
-    outlines = _outlines(selector, chosen)
-    features = samples.using(selector.extractors[0], ()).features
-    rough = features.new_full((features.shape[0], len(chosen)), torch.inf)
-    columns = torch.tensor(list(outlines), device=rough.device)
-    return rough.index_copy(1, columns, rough_scores(tuple(outlines.values()), features))
+    @classmethod
+    def among(cls, tasks: Sequence[Task], fusion: Fusion) -> Self | None:
+        """None where it would not help, or the fusion rule needs every task's score."""
+        places = [i for i, t in enumerate(tasks) if t.in_domain and t.in_domain.has_rough_score]
+        if len(places) <= _FEW_TASKS or fusion.tasks_needed > LENGTH:
+            return None
+        is_one_space = all(task.extractor is tasks[0].extractor for task in tasks)
+        return cls(tasks, places) if is_one_space else None
 
-
-def on_list(rough: Tensor) -> Tensor:
-    """Whether each task is on each input's shortlist. One without an outline always is."""
-    best = rough.masked_fill(rough.isposinf(), -torch.inf).topk(_LENGTH).values
-    return rough >= best[:, -1:].minimum(best[:, :1] - _MARGIN)
-
-
-class ShortlistedInference(Inference):
-    """Tasks outside an input's shortlist get no weight, and report their rough score."""
-
-    def predict(self, group_scores: Tensor | None = None) -> Prediction:
-        found, rough = super().predict(), self._rough
-        exact = torch.zeros_like(rough).index_copy_(1, self._columns, found.scores)
-        lowest = exact.masked_fill(~self._listed, torch.inf).amin(1, keepdim=True)
-        return replace(
-            found,
-            scores=exact.where(self._listed, rough.minimum(lowest - _MARGIN)),
-            membership=torch.zeros_like(rough).index_copy_(1, self._columns, found.membership),
-        )
-
-    def _read(self, chosen: list[int]) -> tuple[list[int], Tensor, list[Tensor] | None]:
-        selector = self.ensemble.selector
-        assert isinstance(selector, PerTask)
-        rough = self._rough = rough_task_scores(self.ensemble, self.samples, chosen)
-        self._listed = on_list(rough)
-        (self._columns,) = torch.where(self._listed.any(0))
-
-        columns = self._columns.tolist()
-        scores, class_scores = rough.new_full((len(rough), len(columns)), -torch.inf), []
-        for place, column in enumerate(columns):
-            (rows,) = torch.where(self._listed[:, column])
-            own, own_classes = selector.scores_of_task(chosen[column], self.samples, rows)
-            scores[rows, place] = own
-            blank = own.new_zeros(len(rough), own_classes.shape[1])
-            class_scores.append(blank.index_copy_(0, rows, own_classes))
-        return [chosen[column] for column in columns], scores, class_scores
-
-
-def _outlines(selector: PerTask, chosen: list[int]) -> dict[int, Outline]:
-    """By column. A subclass may score in another way, so its outline does not count."""
-    models: list[Any] = [selector.models[position] for position in chosen]
-    return {i: m.outline for i, m in enumerate(models) if type(m) is Subspace and m.outline}
+    def __call__(self, view: View) -> tuple[Tensor, Tensor]:
+        """The rough scores (n, tasks), and whether each task is on each input's list."""
+        found = self.scorer(view.using(self.extractor, ()))
+        rough = found.new_full((found.shape[0], self.count), torch.inf)
+        rough, best = rough.index_copy(1, self.places, found), found.topk(LENGTH).values
+        return rough, rough >= best[:, -1:].minimum(best[:, :1] - self.margin)

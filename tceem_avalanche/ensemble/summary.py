@@ -2,7 +2,6 @@
 
 from tceem_avalanche import registry
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.selectors.per_task import selector_name
 from tceem_avalanche.state import declared_needs, nbytes
 
 DOMAIN_COLUMNS = ("Domain", "Samples", "Expert", "Expert MB", "Classes")
@@ -18,18 +17,23 @@ def _name(part: object) -> str:
 
 
 def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
-    needs = declared_needs(ensemble)
+    needs, records = declared_needs(ensemble), ensemble.records
+    selector = [
+        records.routing,
+        records.features,
+        *((t.in_domain, t.extractor) for t in records.tasks),
+    ]
     retained = ["expert weights", "the selector's statistics", "quantiles of held-out scores"]
     retained += ["a low-rank Gaussian of each class"] * any(t.sketches for t in ensemble.tasks)
     personal = [text for need, text in _PERSONAL.items() if need in needs]
     return {
         "Input": " x ".join(map(str, ensemble.input_shape)),
         "Classes": ", ".join(ensemble.class_names) or str(ensemble.num_classes),
-        "Selector": selector_name(ensemble.selector),
-        "Features": _name(ensemble.features) if ensemble.selector.uses_features else "none",
+        "Selector": records.routing.name,
+        "Features": _name(records.features) if records.routing.selector.uses_features else "none",
         "Fusion": _name(ensemble.fusion),
         "Size": f"{nbytes(ensemble) / 1e6:.2f} MB, of which the selector and its features "
-        f"{nbytes([ensemble.selector, ensemble.features]) / 1e6:.2f} MB",
+        f"{nbytes(selector) / 1e6:.2f} MB",
         "Keeps or assumes": ", ".join(needs) or "nothing beyond each domain's own data",
         "Retained of the training data": ", ".join(retained + (personal or ["no samples"])),
     }
@@ -41,9 +45,9 @@ def domain_rows(ensemble: ExpertEnsemble) -> list[list[str]]:
         [
             task.name,
             str(task.size),
-            _name(task.architecture or expert),
-            f"{nbytes(list(expert.state_dict().values())) / 1e6:.2f}",
+            _name(task.architecture or task.expert),
+            f"{nbytes(list(task.expert.state_dict().values())) / 1e6:.2f}",
             ", ".join(names[number] for number in task.classes.tolist()),
         ]
-        for task, expert in zip(ensemble.tasks, ensemble.experts, strict=True)
+        for task in ensemble.tasks
     ]

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.experts.modules import logits_of
 
 
 @dataclass
@@ -81,7 +82,7 @@ class OutcomeMetrics(PluginMetric[dict[str, Any]]):
             return []
         arrays = {name: torch.cat(parts).cpu().numpy() for name, parts in self._columns.items()}
         kinds = getattr(strategy.experience, "attack_types", None)
-        self.outcomes.append(Outcome(arrays, getattr(strategy, "true_task", None), kinds))
+        self.outcomes.append(Outcome(arrays, _true_task(strategy), kinds))
         values = self.measure(self.outcomes[-1:]) if self.per_experience else {}
         return self._emit(strategy, values, "Exp")
 
@@ -100,11 +101,11 @@ class OutcomeMetrics(PluginMetric[dict[str, Any]]):
         if (prediction := getattr(strategy, "mb_prediction", None)) is None:
             return columns
         columns |= {n: getattr(prediction, n) for n in ("confidence", "scores", "membership")}
-        ensemble, samples = strategy.model, strategy.mb_samples
+        records, samples = strategy.answering, strategy.mb_samples
         if self.experts == "own" and strategy.true_task is not None:
-            columns["own_correct"] = _answer(ensemble, samples, strategy.true_task)[1] == labels
+            columns["own_correct"] = _answer(records, samples, strategy.true_task)[1] == labels
         if self.experts == "all":
-            answers = [_answer(ensemble, samples, task) for task in range(len(ensemble.tasks))]
+            answers = [_answer(records, samples, name) for name in records.names]
             confidence, chosen = (torch.stack(part, 1) for part in zip(*answers, strict=True))
             columns |= {
                 "expert_confidence": confidence,
@@ -121,10 +122,13 @@ class OutcomeMetrics(PluginMetric[dict[str, Any]]):
         ]
 
 
-def _answer(ensemble: Any, samples: Samples, task: int) -> tuple[Tensor, Tensor]:
-    """One expert's confidence and class."""
-    classes = ensemble.tasks[task].classes
-    confidence, best = (
-        samples.logits_of(ensemble.experts[task])[:, : len(classes)].softmax(1).max(1)
-    )
-    return confidence, classes[best]
+def _true_task(strategy: Any) -> int | None:
+    name = getattr(strategy, "true_task", None)
+    return None if name is None else strategy.answering.names.index(name)
+
+
+def _answer(records: Any, samples: Samples, name: str) -> tuple[Tensor, Tensor]:
+    """The confidence and class of one task's latest expert."""
+    task = records.tasks[records.positions([name])[-1]]
+    confidence, best = logits_of(task.expert, samples)[:, : len(task.classes)].softmax(1).max(1)
+    return confidence, task.classes[best]

@@ -9,6 +9,7 @@ import torch
 from avalanche.evaluation import metrics as avalanche_metrics
 
 from tceem_avalanche import metrics
+from tceem_avalanche.evaluation.forgetting import forgetting_metrics
 from tceem_avalanche.evaluation.outcomes import Outcome, OutcomeMetrics, pooled, routed, true_tasks
 from tceem_avalanche.evaluation.retained import RetainedBytes
 
@@ -20,8 +21,7 @@ def standard_metrics() -> list[Any]:
     return [
         *avalanche_metrics.accuracy_metrics(epoch=True, experience=True, stream=True),
         *avalanche_metrics.loss_metrics(epoch=True, experience=True, stream=True),
-        *avalanche_metrics.forgetting_metrics(experience=True, stream=True),
-        *avalanche_metrics.bwt_metrics(experience=True, stream=True),
+        *forgetting_metrics(),
         *avalanche_metrics.timing_metrics(epoch=True),
         routing_metrics(),
         RetainedBytes(),

@@ -29,6 +29,8 @@ def retained_bytes(strategy: Any) -> int:
     Optimizer state and gradients are not counted, for any strategy.
     """
     is_ours = isinstance(strategy.model, ExpertEnsemble)
+    if is_ours and strategy.model.tasks:
+        strategy.model.records.panel  # noqa: B018 (what is derived from the records counts too)
     held = list(walk([strategy.model, strategy.plugins] if is_ours else strategy, _contents))
     datasets = [part for part in held if isinstance(part, AvalancheDataset) and len(part)]
     stored = sum(len(d) * sum(torch.as_tensor(value).nbytes for value in d[0]) for d in datasets)

@@ -1,10 +1,7 @@
 """Reading the weights of an expert that was trained elsewhere. No code from the file is run."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
-import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from tceem_avalanche.errors import TceemError
@@ -12,23 +9,21 @@ from tceem_avalanche.errors import TceemError
 
 def read_weights(file: Path) -> dict[str, Tensor]:
     """A safetensors file, or a torch file with a state dict, bare or under a usual key."""
+    from timm.models import clean_state_dict, load_state_dict
+
     if not file.is_file():
         raise TceemError(f"There is no checkpoint {file}. Check the path.")
     try:
-        if file.suffix.lower() == ".safetensors":
-            return load_file(file)
-        content = torch.load(file, map_location="cpu", weights_only=True)
+        content = load_state_dict(str(file), use_ema=False, weights_only=True)
     except Exception as error:
         raise TceemError(
             f"{file} is damaged, or holds objects other than tensors, whose loading could run "
             f"code ({type(error).__name__}). Save the model's state_dict() alone."
         ) from None
-    for key in "state_dict", "model_state_dict", "model":
-        if isinstance(content, Mapping) and isinstance(content.get(key), Mapping):
-            content = content[key]
-    if not isinstance(content, Mapping) or not all(isinstance(v, Tensor) for v in content.values()):
+    content = clean_state_dict(content.get("model_state_dict", content))  # torch's tutorials' key
+    if not all(isinstance(value, Tensor) for value in content.values()):
         raise TceemError(f"{file} holds no state dict. Save the model's state_dict() alone.")
-    return {name.removeprefix("module."): weights for name, weights in content.items()}
+    return content
 
 
 def load_weights(expert: nn.Module, weights: dict[str, Tensor]) -> None:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.base import Features
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.features.backbone import Preprocess
+from tceem_avalanche.features.base import Features, as_floats
 
 
 class Head(nn.Module):
@@ -44,7 +46,7 @@ class Committee(nn.Module):
         return _consensus([member(inputs) for member in self.members])
 
     def read_samples(self, samples: Samples) -> Tensor:
-        return _consensus([samples.logits_of(member) for member in self.members])
+        return _consensus([logits_of(member, samples) for member in self.members])
 
 
 def _consensus(outputs: list[Tensor]) -> Tensor:
@@ -62,6 +64,61 @@ def members_of(expert: nn.Module) -> list[nn.Module]:
     return list(expert.members) if isinstance(expert, Committee) else [expert]
 
 
+@torch.no_grad()
+def logits_of(expert: nn.Module, samples: Samples) -> Tensor:
+    if isinstance(expert, Head | Committee):  # these can use features that are known already
+        return expert.read_samples(samples)
+    return samples.map(expert).float()
+
+
 def freeze(expert: nn.Module) -> nn.Module:
+    for weight in expert.parameters():
+        if weight.requires_grad:  # the others are the caller's frozen ones, which experts may share
+            weight.was_trained = True  # type: ignore[attr-defined]
     expert.zero_grad()
     return expert.eval().requires_grad_(False)
+
+
+def has_batch_norm(model: nn.Module) -> bool:
+    return any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in model.modules())
+
+
+def require_fresh(expert: nn.Module) -> None:
+    if any(hasattr(weight, "was_trained") for weight in expert.parameters()):
+        raise TceemError(
+            "The expert factory returned weights that an earlier, frozen expert has trained. It "
+            "must build a new model each time. To share a backbone, call its "
+            "requires_grad_(False) first; to start from it, copy.deepcopy it."
+        )
+
+
+def reading_floats(expert: nn.Module) -> nn.Module:
+    """`expert`, which from now on gets its inputs as float32."""
+    if not reads_floats(expert):
+        expert.register_forward_pre_hook(_as_floats)
+    return expert
+
+
+def reads_floats(expert: nn.Module) -> bool:
+    return _as_floats in expert._forward_pre_hooks.values()
+
+
+def _as_floats(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+    return as_floats(arguments[0])
+
+
+@torch.no_grad()
+def suited_to(expert: nn.Module, samples: Samples) -> nn.Module:
+    """`expert`, fed float32 if it cannot take these inputs as they are, as with float64 tables."""
+    if (inputs := samples.first[None]).dtype == torch.float32:
+        return expert
+    if any(isinstance(module, Preprocess) for module in expert.modules()):
+        return reading_floats(expert)
+    modes = {module: module.training for module in expert.modules()}
+    try:
+        expert.eval()(inputs)
+    except RuntimeError:
+        reading_floats(expert)
+    for module, mode in modes.items():
+        module.training = mode
+    return expert

@@ -1,6 +1,7 @@
 """A "not mine" output that learns from stored inputs of the other tasks."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.modules import members_of
+from tceem_avalanche.experts.modules import logits_of, members_of
 from tceem_avalanche.experts.objectives import Objective, not_mine_loss
 from tceem_avalanche.options import Count
 
@@ -41,7 +42,7 @@ class NotMineOutput(Objective):
         others = self.inputs[torch.randint(len(self.inputs), (len(inputs),))]
         return loss + not_mine_loss(expert(others))
 
-    def revisit(self, samples: Samples, classes: list[Tensor]) -> list[nn.Module]:
+    def revisit(self, samples: Any, classes: list[Tensor]) -> list[nn.Module]:
         kept = samples.subset(torch.randperm(len(samples))[: self.buffer])
         self.inputs = kept.inputs if self.inputs is None else torch.cat([self.inputs, kept.inputs])
         own = (kept.labels[:, None] == classes[-1]).int().argmax(1)
@@ -63,7 +64,7 @@ class NotMineOutput(Objective):
         head, seen = layers[-1], []
         assert self.inputs is not None
         with head.register_forward_hook(lambda _, arguments, __: seen.append(arguments[0])):
-            Samples(self.inputs).logits_of(expert)
+            logits_of(expert, Samples(self.inputs))
         hidden = F.pad(torch.cat(seen), (0, 1), value=1.0)
         start = torch.cat([head.weight, head.bias[:, None]], 1)
         free = torch.ones_like(start[:, :1])

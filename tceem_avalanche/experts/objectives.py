@@ -1,13 +1,12 @@
 """Opt-in losses that teach an expert about inputs that are not its own."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.options import Positive
 from tceem_avalanche.state import Component
@@ -25,8 +24,11 @@ class Objective(Component):
         """`logits` are `expert(inputs)`, and `targets` index the expert's own outputs."""
         raise NotImplementedError
 
-    def revisit(self, samples: Samples, classes: list[Tensor]) -> list[nn.Module]:
-        """The experts to keep after a task, from `samples.experts`, which must not be changed."""
+    def revisit(self, samples: Any, classes: list[Tensor]) -> list[nn.Module]:
+        """The experts to keep after a task, from `samples.experts`, which must not be changed.
+
+        `samples` is what a selector gets, and `classes` are those of each expert's outputs.
+        """
         return list(samples.experts)
 
 

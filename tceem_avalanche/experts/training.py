@@ -9,7 +9,7 @@ from torch import nn
 
 from tceem_avalanche.options import Count, NonNegative, Positive
 
-_EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 4, 300, 40
+EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 4, 300, 40
 
 
 class Training(BaseModel):
@@ -32,7 +32,7 @@ class Training(BaseModel):
     def epochs_for(self, samples: int) -> int:
         """4, or as many up to 40 as it takes to make 300 steps."""
         steps = -(-samples // self.batch)
-        return self.epochs or min(_MOST_EPOCHS, max(_EPOCHS, -(-_LEAST_STEPS // steps)))
+        return self.epochs or min(_MOST_EPOCHS, max(EPOCHS, -(-_LEAST_STEPS // steps)))
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         if self.optimizer == "adam":

@@ -1,7 +1,7 @@
 """The contract of a feature extractor."""
 
 import copy
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -43,6 +43,19 @@ class Features(Component):
         extractor.base = base
         return extractor
 
+    def borrowing(self, known: Sequence["Features"]) -> "Features":
+        """Before `prepare`: this extractor, with any weights that it needs taken from `known`."""
+        if self.base is None:
+            return self
+        extractor = copy.copy(self)
+        extractor.base = self.base.borrowing(known)
+        return extractor
+
+    @property
+    def stages(self) -> list["Features"]:
+        """This extractor and those that run before it."""
+        return [self, *(self.base.stages if self.base else ())]
+
     @property
     def key(self) -> Hashable:
         """Extractors with equal keys give equal output, so that one run serves them all."""
@@ -54,21 +67,12 @@ class Features(Component):
     @torch.no_grad()
     def read(self, samples: Samples) -> Tensor:
         """The features of all `samples`, computed batch by batch."""
-        if self.base is None:
-            batches = samples.batches(self.batch_size)
-        elif self.base.bulky:
-            batches = (part.features_of(self.base) for part in samples.chunks(CHUNK // 4))
-        else:
-            batches = iter(samples.features_of(self.base).split(self.batch_size or CHUNK))
-        result, done = None, 0
-        for batch in batches:
-            part = self(batch.float())
-            if result is None:
-                result = part.new_empty((len(samples), *part.shape[1:]), dtype=torch.float32)
-            result[done : done + len(part)] = part
-            done += len(part)
-        assert result is not None
-        return result
+        if self.base is not None and self.base.bulky:
+            parts = samples.chunks(CHUNK // 4)
+            return torch.cat([self(part.features_of(self.base)).float() for part in parts])
+        if self.base is not None:
+            samples = Samples(samples.features_of(self.base))
+        return samples.map(lambda batch: self(batch.float()).float(), self.batch_size)
 
 
 class ModuleFeatures(Features):
@@ -126,3 +130,8 @@ def as_images(inputs: Tensor, extractor: str) -> Tensor:
             f"have the shape {tuple(inputs.shape[1:])}. Use the pixels features for vectors."
         )
     return inputs
+
+
+def as_floats(inputs: Tensor) -> Tensor:
+    """Bytes as float32 in [0, 1], and any other type as float32."""
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs.float()

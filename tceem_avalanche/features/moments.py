@@ -1,5 +1,6 @@
 """Means and covariances, and the distances that they define."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,34 +19,39 @@ def require_square_fits(features: Tensor) -> None:
 
 
 class Moments(Component):
-    """The mean and covariance of `features`, together with the rows behind `earlier`."""
+    """The mean and covariance of `features`, together with the rows behind `earlier`.
+
+    They are NumPy arrays, which stay on the CPU: not every device has double precision.
+    """
 
     def __init__(self, features: Tensor, earlier: "Moments | None" = None) -> None:
         require_square_fits(features)
         mean = features.mean(0)
         centred = features - mean
         self.count = len(features)
-        self.mean = mean.double()
-        self.covariance = (centred.T @ centred).double() / self.count
+        self.mean = mean.cpu().double().numpy()
+        self.covariance = (centred.T @ centred).cpu().double().numpy() / self.count
         if earlier is not None:
             self.count += earlier.count
             share, step = earlier.count / self.count, earlier.mean - self.mean
             self.mean = self.mean + share * step
-            self.covariance = self.covariance.lerp(earlier.covariance, share)
-            self.covariance += share * (1 - share) * step.outer(step)
+            self.covariance += share * (earlier.covariance - self.covariance)
+            self.covariance += share * (1 - share) * np.outer(step, step)
 
 
 class Gaussian(Component):
     """Squared Mahalanobis distance, with the covariance shrunk toward its mean variance."""
 
-    def __init__(self, moments: Moments, shrinkage: float) -> None:
-        covariance = moments.covariance
+    def __init__(self, moments: Moments, shrinkage: float, device: torch.device) -> None:
+        mean, covariance = torch.from_numpy(moments.mean), torch.from_numpy(moments.covariance)
         # A single sample has no spread; a small one relative to its size stands in.
-        variance = covariance.diagonal().mean() + 1e-6 * moments.mean.square().mean() + 1e-12
-        identity = torch.eye(len(covariance), dtype=covariance.dtype, device=covariance.device)
+        variance = covariance.diagonal().mean() + 1e-6 * mean.square().mean() + 1e-12
+        identity = torch.eye(len(covariance), dtype=covariance.dtype)
         factor = torch.linalg.cholesky(covariance.lerp(variance * identity, shrinkage))
         whitener = torch.linalg.solve_triangular(factor, identity, upper=False).T
-        self.mean, self.whitener = moments.mean.float(), whitener.float().contiguous()
+        self.mean, self.whitener = (
+            part.float().contiguous().to(device) for part in (mean, whitener)
+        )
 
     def __call__(self, features: Tensor) -> Tensor:
         return ((features - self.mean) @ self.whitener).square().sum(1)

@@ -15,13 +15,15 @@ from tceem_avalanche.options import Count
 class Projection(Features):
     """Coordinates in a fixed basis."""
 
-    def __init__(self, base: Features, moments: Moments, rank: int, whiten: bool) -> None:
+    def __init__(
+        self, base: Features, moments: Moments, rank: int, whiten: bool, device: torch.device
+    ) -> None:
         self.base = base
-        self.mean = moments.mean.float()
-        variances, axes = torch.linalg.eigh(moments.covariance)
+        self.mean = torch.from_numpy(moments.mean).float().to(device)
+        variances, axes = torch.linalg.eigh(torch.from_numpy(moments.covariance))
         if whiten:
             axes = axes / (variances + 1e-6 * variances.max() + 1e-30).sqrt()
-        self.basis = axes.flip(1)[:, :rank].float().contiguous()
+        self.basis = axes.flip(1)[:, :rank].float().contiguous().to(device)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean) @ self.basis
@@ -44,7 +46,7 @@ class StreamingPCA(Features):
     def for_task(self, samples: Samples) -> Features:
         assert self.base is not None
         self.moments = Moments(samples.features_of(self.base), self.moments)
-        return Projection(self.base, self.moments, self.rank, self.whiten)
+        return Projection(self.base, self.moments, self.rank, self.whiten, samples.device)
 
 
 class LookAheadPCA(StreamingPCA):
@@ -63,6 +65,6 @@ class LookAheadPCA(StreamingPCA):
     def prepare(self, samples: Samples) -> Features:
         if self.moments is None or self.base is None:
             raise TceemError("pca-look-ahead needs the whole stream in advance. Use pca instead.")
-        projection = Projection(self.base, self.moments, self.rank, self.whiten)
+        projection = Projection(self.base, self.moments, self.rank, self.whiten, samples.device)
         projection.needs, projection.task_local = self.needs, False
         return projection

@@ -1,4 +1,4 @@
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -7,9 +7,10 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.backbone import check_timm_name, timm_network
-from tceem_avalanche.features.base import Features
+from tceem_avalanche.features.backbone import Preprocess, check_timm_name, timm_network
+from tceem_avalanche.features.base import Features, as_floats
 from tceem_avalanche.options import Count
+from tceem_avalanche.state import weights_digest
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 
@@ -36,14 +37,26 @@ class Timm(Features):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 self.network = self._build(self.pretrained).to(samples.device)
+            scale_for(samples, self.network)
         return self
+
+    def borrowing(self, known: Sequence[Features]) -> Features:
+        def settings(timm: Any) -> tuple[Any, ...]:
+            return timm.model, timm.size, timm.pretrained
+
+        if hasattr(self, "network"):
+            return self
+        twins = (
+            other for other in known if type(other) is type(self) and hasattr(other, "network")
+        )
+        return next((other for other in twins if settings(other) == settings(self)), self)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return F.normalize(self.network(inputs))
 
     @property
     def key(self) -> Hashable:
-        return Identity(type(self)), self.model, self.size, self.pretrained, self.normalise
+        return Identity(type(self)), self.model, self.size, weights_digest(self.network)
 
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "network"):  # the selector never asked for features
@@ -63,5 +76,12 @@ class Timm(Features):
 
 def in_unit_range(samples: Samples) -> bool:
     """Whether the images lie in [0, 1]. Others have been normalised by their owner already."""
-    images = samples.subset(torch.arange(min(len(samples), 16))).inputs
+    images = as_floats(samples.take(torch.arange(min(len(samples), 16))))
     return bool(images.min() >= 0 and images.max() <= 1)
+
+
+def scale_for(samples: Samples, network: nn.Module) -> None:
+    """Make `network` expect values up to 255, if the samples are bytes."""
+    for module in network.modules():
+        if isinstance(module, Preprocess) and samples.first.dtype == torch.uint8:
+            module.mean, module.std = 255 * module.mean, 255 * module.std

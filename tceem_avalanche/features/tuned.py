@@ -13,11 +13,12 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import check_timm_name, timm_network
 from tceem_avalanche.features.base import Features
-from tceem_avalanche.features.pretrained import DEFAULT_BACKBONE, in_unit_range
+from tceem_avalanche.features.pretrained import DEFAULT_BACKBONE, in_unit_range, scale_for
 from tceem_avalanche.features.small_cnn import small_cnn
 from tceem_avalanche.features.trunk import split_network
 from tceem_avalanche.features.tuning import tune
 from tceem_avalanche.options import Count, Index, Positive
+from tceem_avalanche.state import weights_digest
 
 PAPER_BACKBONE = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
 _OWN_BACKBONES = {"vector": "mlp", "small image": "cnn", "photo": DEFAULT_BACKBONE}
@@ -79,8 +80,8 @@ class FineTuned(Features):
         if isinstance(self.backbone, str) and self.pretrained and not untrained:
             self.needs = ("pretrained weights",)
         self.normalise = in_unit_range(samples)
-        self.seed = torch.initial_seed()
         self._assemble(self.pretrained, samples.device)
+        scale_for(samples, self.base.network if isinstance(self.base, Trunk) else self.initial)
         return self
 
     def for_task(self, samples: Samples) -> Features:
@@ -96,7 +97,8 @@ class FineTuned(Features):
     @property
     def key(self) -> Hashable:
         name = self.backbone if isinstance(self.backbone, str) else Identity(self.backbone)
-        return FineTuned, name, self.size, self.blocks, self.pretrained, self.normalise, self.seed
+        networks = [self.initial, *([self.base.network] if isinstance(self.base, Trunk) else [])]
+        return FineTuned, name, self.size, *map(weights_digest, networks)
 
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "initial"):  # the selector never asked for features

@@ -1,27 +1,34 @@
 """The two contracts that a selector plugin can implement."""
 
 import copy
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import PluginError, TceemError
+from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
 
 
-class _Scorer(Component):
+class Scorer(Component):
+    """What the two kinds of selector have in common."""
+
     #: False if `samples.features` is never read, so that no extractor is built or kept.
     uses_features = True
+    #: True if a task's scores depend on that task alone, and so stay as they are.
+    task_local = True
+    #: False for the reference selectors, which score all inputs alike.
+    reads_inputs = True
 
     def distance(self, scores: Tensor) -> Tensor:
         """The distance behind a score, for the `paper` and `softmax` fusion rules."""
         return -scores
 
 
-class InDomainModel(_Scorer):
+class InDomainModel(Scorer):
     """Learns what one task's inputs look like. The platform fits one copy per task.
 
     Examples
@@ -33,40 +40,75 @@ class InDomainModel(_Scorer):
     ...         return -(samples.features - self.centre).norm(dim=1)
     """
 
-    def fit(self, samples: Samples) -> None:
+    #: A task whose rough score lies within this of the best is also scored in full.
+    rough_margin = 0.0
+
+    def fit(self, samples: View) -> None:
         """Learn from this task's `samples.features` and `samples.labels`."""
         raise NotImplementedError(f"{type(self).__name__} must define fit(samples)")
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         """(n,); higher means more like this task. By default, the best of `class_scores`."""
         class_scores = samples.scores_of(self.class_scores)
         if class_scores is None:
             raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
         return class_scores.amax(1)
 
-    def class_scores(self, samples: Samples) -> Tensor | None:
+    def class_scores(self, samples: View) -> Tensor | None:
         """Optional: (n, classes of this task), in ascending order of class number."""
         return None
 
+    def rough_score(self, samples: View) -> Tensor:
+        """Optional: a cheap stand-in for `score`, (n,).
 
-class Selector(_Scorer):
+        Among many tasks, only those that it ranks highest are then scored in full.
+        """
+        raise NotImplementedError
+
+    @property
+    def has_rough_score(self) -> bool:
+        return type(self).rough_score is not InDomainModel.rough_score
+
+    @classmethod
+    def rough_scorer(cls, models: Sequence[Any]) -> Callable[[View], Tensor]:
+        """The rough scores of all `models`, (n, models). Override it to compute them at once."""
+        return partial(_each_rough_score, models)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # One that scores in its own way cannot use its parent's stand-in.
+        if vars(cls).keys() & {"score", "class_scores"} and "rough_score" not in vars(cls):
+            cls.rough_score = InDomainModel.rough_score  # type: ignore[method-assign]
+
+
+def _each_rough_score(models: Sequence[InDomainModel], samples: View) -> Tensor:
+    return torch.stack([samples.scores_of(model.rough_score) for model in models], 1)
+
+
+def task_score(model: InDomainModel, samples: View) -> Tensor:
+    if type(model).score is InDomainModel.score:  # it reads class scores, which are kept already
+        return model.score(samples)
+    scores = samples.scores_of(model.score)
+    if scores is None:
+        raise PluginError(f"{type(model).__name__}.score returned None; return a tensor (n,).")
+    return scores
+
+
+class Selector(Scorer):
     """Scores all tasks at once, for methods that pool statistics over tasks."""
 
-    #: True if a task's scores depend on that task alone, and so stay as they are.
     task_local = False
-    #: False for the reference selectors, which score all inputs alike.
-    reads_inputs = True
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define add_task(samples)")
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         """(n, tasks); higher means more like that task. By default, the best of `class_scores`."""
         if (class_scores := self.class_scores(samples)) is None:
             raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
         return torch.stack([torch.as_tensor(part).amax(1) for part in class_scores], 1)
 
-    def class_scores(self, samples: Samples) -> Sequence[Tensor] | None:
+    def class_scores(self, samples: View) -> Sequence[Tensor] | None:
         """Optional: for each task, (n, its classes), in ascending order of class number."""
         return None
 
@@ -77,7 +119,7 @@ class Selector(_Scorer):
             "be taken out again. Train anew without it, or use a selector that defines keep."
         )
 
-    def without(self, held_out: Samples, classes: Tensor) -> "Selector | None":
+    def without(self, held_out: View, classes: Tensor) -> "Selector | None":
         """Optional: a copy that has not seen these samples of the latest task, of these classes.
 
         It saves fitting a second time for calibration.

@@ -11,6 +11,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.options import Count
 from tceem_avalanche.selectors import score_maps
 from tceem_avalanche.selectors.base import Selector
+from tceem_avalanche.selectors.view import View
 
 Scaling = Literal["none", "temperature", "isotonic", "affine", "percentile"]
 
@@ -43,7 +44,7 @@ class ExpertConfidence(Selector):
         """From (n, outputs), whose first `classes` columns are the classes, to (n,)."""
         raise NotImplementedError
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         classes = samples.classes if samples.expert_classes is None else samples.expert_classes
         self.widths.append(len(classes))
         self.maps.append(None)
@@ -59,7 +60,7 @@ class ExpertConfidence(Selector):
         self.targets.append((kept.labels[:, None] == classes).int().argmax(1))
         self._refit(samples)
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         columns = zip(self._raw_scores(samples), self.maps, strict=True)
         return torch.stack([raw if to is None else to(raw) for raw, to in columns], 1)
 
@@ -69,19 +70,19 @@ class ExpertConfidence(Selector):
         self.widths = [self.widths[task] for task in tasks]
         self.maps = [self.maps[task] for task in tasks]
 
-    def _raw_scores(self, samples: Samples) -> list[Tensor]:
+    def _raw_scores(self, samples: View) -> list[Tensor]:
         return [
             self.statistic(samples.logits_of(expert) / self.temperature, width)
             for expert, width in zip(samples.experts, self.widths, strict=True)
         ]
 
-    def _refit(self, samples: Samples) -> None:
+    def _refit(self, samples: View) -> None:
         if self.calibration == "temperature":
             own = zip(self.inputs, samples.experts, self.widths, strict=True)
-            logits = [Samples(x).logits_of(expert)[:, :width] for x, expert, width in own]
+            logits = [View(Samples(x)).logits_of(expert)[:, :width] for x, expert, width in own]
             self.temperature = score_maps.best_temperature(logits, self.targets, around=1.0)
         elif len(self.inputs) > 1:
-            buffer = Samples(torch.cat(self.inputs)).using(None, samples.experts)
+            buffer = View(Samples(torch.cat(self.inputs)), None, samples.experts)
             owner = torch.cat([torch.full((len(x),), t) for t, x in enumerate(self.inputs)])
             fit = score_maps.isotonic if self.calibration == "isotonic" else score_maps.affine
             self.maps = [fit(raw, owner == t) for t, raw in enumerate(self._raw_scores(buffer))]

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.moments import Gaussian, Moments
 from tceem_avalanche.options import Fraction
 from tceem_avalanche.selectors.base import InDomainModel
+from tceem_avalanche.selectors.view import View
 
 
 class FeCAM(InDomainModel):
@@ -13,14 +13,14 @@ class FeCAM(InDomainModel):
     def __init__(self, shrinkage: Fraction = 0.5) -> None:
         self.shrinkage = shrinkage
 
-    def fit(self, samples: Samples) -> None:
+    def fit(self, samples: View) -> None:
         features, labels = samples.features, samples.labels
         self.gaussians = [
-            Gaussian(Moments(features[labels == label]), self.shrinkage)
+            Gaussian(Moments(features[labels == label]), self.shrinkage, samples.device)
             for label in samples.classes
         ]
 
-    def class_scores(self, samples: Samples) -> Tensor:
+    def class_scores(self, samples: View) -> Tensor:
         return -torch.stack([gaussian(samples.features) for gaussian in self.gaussians], 1)
 
     def distance(self, scores: Tensor) -> Tensor:

@@ -3,10 +3,10 @@ from itertools import combinations_with_replacement
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.moments import squared_distances
 from tceem_avalanche.options import Count
 from tceem_avalanche.selectors.base import InDomainModel
+from tceem_avalanche.selectors.view import View
 
 _BLOCK = 2048
 
@@ -23,7 +23,7 @@ class LocalOutlierFactor(InDomainModel):
     def __init__(self, neighbors: Count = 20) -> None:
         self.neighbors = neighbors
 
-    def fit(self, samples: Samples) -> None:
+    def fit(self, samples: View) -> None:
         self.points = samples.features.clone()
         self.k = max(1, min(self.neighbors, len(self.points) - 1))
         # A point's nearest neighbour is itself, which does not count unless it is alone.
@@ -33,7 +33,7 @@ class LocalOutlierFactor(InDomainModel):
         self.radius = distances[:, -1].clone()
         self.density = self._density(distances, indices)
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         squared = squared_distances(samples.features, self.points)
         nearest, indices = squared.topk(self.k, largest=False)
         return -self.density[indices].mean(1) / self._density(nearest.sqrt(), indices)

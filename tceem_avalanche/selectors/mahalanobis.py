@@ -1,9 +1,9 @@
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.moments import Gaussian, Moments
 from tceem_avalanche.options import Fraction
 from tceem_avalanche.selectors.base import InDomainModel
+from tceem_avalanche.selectors.view import View
 
 
 class Mahalanobis(InDomainModel):
@@ -12,8 +12,8 @@ class Mahalanobis(InDomainModel):
     def __init__(self, shrinkage: Fraction = 0.1) -> None:
         self.shrinkage = shrinkage
 
-    def fit(self, samples: Samples) -> None:
-        self.gaussian = Gaussian(Moments(samples.features), self.shrinkage)
+    def fit(self, samples: View) -> None:
+        self.gaussian = Gaussian(Moments(samples.features), self.shrinkage, samples.device)
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         return -self.gaussian(samples.features).sqrt()

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import Features
-from tceem_avalanche.selectors.base import InDomainModel
-from tceem_avalanche.selectors.per_task import task_score
+from tceem_avalanche.selectors.base import InDomainModel, task_score
+from tceem_avalanche.selectors.view import View
 
 
 class Merged(InDomainModel):
@@ -26,11 +25,11 @@ class Merged(InDomainModel):
         self.models, self.extractors, self.average = models, extractors, average
         self.columns, self.width = columns, width
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         scores = torch.stack([task_score(model, view) for model, view in self._views(samples)])
         return scores.mean(0) if self.average else scores.amax(0)
 
-    def class_scores(self, samples: Samples) -> Tensor | None:
+    def class_scores(self, samples: View) -> Tensor | None:
         parts = [view.scores_of(model.class_scores) for model, view in self._views(samples)]
         if parts[0] is None:
             return None
@@ -41,6 +40,6 @@ class Merged(InDomainModel):
         ]
         return torch.stack(placed).amax(0)
 
-    def _views(self, samples: Samples) -> list[tuple[InDomainModel, Samples]]:
+    def _views(self, samples: View) -> list[tuple[InDomainModel, View]]:
         views = [samples.using(extractor, samples.experts) for extractor in self.extractors]
         return list(zip(self.models, views, strict=True))

@@ -1,12 +1,13 @@
 """A rough score for many tasks at once, by which the few that matter are picked."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche.selectors.components import principal_components
+from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
 
 _MOST_COMPONENTS = 31
@@ -23,25 +24,24 @@ class Outline(Component):
         self.offset = balance * rank / len(rows)
 
 
-def rough_scores(outlines: tuple[Outline, ...], features: Tensor) -> Tensor:
-    """(n, outlines), from one matrix product."""
-    centre, matrix, shifts, offsets = _stacked(outlines, features.device)
-    centred = features - centre
-    terms = torch.addmm(shifts, centred, matrix).unflatten(1, (len(outlines), -1))
-    residual = centred.square().sum(1, keepdim=True) + terms[..., 0]
-    residual -= terms[..., 1:].square().sum(2)
-    return offsets - residual.clamp_min(1e-30).log()
+class Outlines(Component):
+    """The scores of many outlines, (n, outlines), from one matrix product."""
 
+    def __init__(self, outlines: Sequence[Outline]) -> None:
+        means = torch.stack([outline.mean for outline in outlines])
+        self.centre, width = means.mean(0), max(outline.basis.shape[1] for outline in outlines)
+        blocks, shifts = [], []
+        # Per task, a column for |x - mean|² - |x|², then its components.
+        for outline, mean in zip(outlines, means - self.centre, strict=True):
+            basis = F.pad(outline.basis, (0, width - outline.basis.shape[1]))
+            blocks += [-2 * mean[:, None], basis]
+            shifts += [mean.square().sum()[None], -mean @ basis]
+        self.matrix, self.shifts = torch.cat(blocks, 1), torch.cat(shifts)
+        self.offsets = means.new_tensor([outline.offset for outline in outlines])
 
-@lru_cache(maxsize=2)
-def _stacked(outlines: tuple[Outline, ...], device: torch.device) -> tuple[Tensor, ...]:
-    """Per task, a column for |x - mean|² - |x|², then its components."""
-    means = torch.stack([outline.mean for outline in outlines])
-    centre, width = means.mean(0), max(outline.basis.shape[1] for outline in outlines)
-    blocks, shifts = [], []
-    for outline, mean in zip(outlines, means - centre, strict=True):
-        basis = F.pad(outline.basis, (0, width - outline.basis.shape[1]))
-        blocks += [-2 * mean[:, None], basis]
-        shifts += [mean.square().sum()[None], -mean @ basis]
-    offsets = centre.new_tensor([outline.offset for outline in outlines])
-    return centre, torch.cat(blocks, 1), torch.cat(shifts), offsets
+    def __call__(self, samples: View) -> Tensor:
+        centred = samples.features - self.centre
+        terms = torch.addmm(self.shifts, centred, self.matrix).unflatten(1, (len(self.offsets), -1))
+        residual = centred.square().sum(1, keepdim=True) + terms[..., 0]
+        residual -= terms[..., 1:].square().sum(2)
+        return self.offsets - residual.clamp_min(1e-30).log()

@@ -1,10 +1,10 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.lifted import random_projection
 from tceem_avalanche.options import Count
 from tceem_avalanche.selectors.ridge import Ridge
+from tceem_avalanche.selectors.view import View
 
 PENALTIES = (0.01, 0.1, 1.0, 10.0)
 
@@ -19,7 +19,7 @@ class RanPAC(Ridge):
         super().__init__()
         self.size = size
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         fitted, held_out = samples.split()
         self._accumulate(fitted)
         if len(held_out):

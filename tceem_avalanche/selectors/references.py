@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.options import Index
 from tceem_avalanche.selectors.base import Selector
+from tceem_avalanche.selectors.view import View
 
 TASK_LABELS = "task labels"
 _FAR = 1e9
@@ -22,10 +22,10 @@ class Equal(Selector):
     def __init__(self) -> None:
         self.tasks = 0
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         self.tasks += 1
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         scores = torch.zeros(len(samples), self.tasks, device=samples.device)
         chosen = self._choice(samples)
         if chosen is not None:
@@ -36,7 +36,7 @@ class Equal(Selector):
     def keep(self, tasks: Sequence[int]) -> None:
         self.tasks = len(tasks)
 
-    def _choice(self, samples: Samples) -> int | None:
+    def _choice(self, samples: View) -> int | None:
         return None
 
 
@@ -48,7 +48,7 @@ class Oracle(Equal):
 
     needs = (TASK_LABELS,)
 
-    def _choice(self, samples: Samples) -> int | None:
+    def _choice(self, samples: View) -> int | None:
         return samples.true_task
 
 
@@ -61,5 +61,5 @@ class Single(Equal):
         super().__init__()
         self.task = task
 
-    def _choice(self, samples: Samples) -> int:
+    def _choice(self, samples: View) -> int:
         return min(self.task, self.tasks - 1)

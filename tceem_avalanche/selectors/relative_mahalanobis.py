@@ -1,11 +1,11 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.moments import Gaussian, Moments
 from tceem_avalanche.options import Fraction
 from tceem_avalanche.selectors.base import Selector
 from tceem_avalanche.selectors.fecam import FeCAM
+from tceem_avalanche.selectors.view import View
 
 
 class RelativeMahalanobis(Selector):
@@ -22,15 +22,15 @@ class RelativeMahalanobis(Selector):
         self.models: list[FeCAM] = []
         self.moments: Moments | None = None
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         self.models.append(FeCAM(self.shrinkage))
         self.models[-1].fit(samples)
         self.moments = Moments(samples.features, self.moments)
-        self.background = Gaussian(self.moments, self.shrinkage)
+        self.background = Gaussian(self.moments, self.shrinkage, samples.device)
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         own = torch.stack([model.score(samples) for model in self.models], 1)
         return own + self.background(samples.features)[:, None]
 
-    def class_scores(self, samples: Samples) -> list[Tensor]:
+    def class_scores(self, samples: View) -> list[Tensor]:
         return [samples.scores_of(model.class_scores) for model in self.models]

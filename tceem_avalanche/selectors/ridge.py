@@ -3,10 +3,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import CHUNK, Samples
+from tceem_avalanche.data.samples import CHUNK
 from tceem_avalanche.features.moments import require_square_fits
 from tceem_avalanche.options import Positive
 from tceem_avalanche.selectors.base import Selector
+from tceem_avalanche.selectors.view import View
 
 _BLOCK = 512
 
@@ -23,17 +24,17 @@ class Ridge(Selector):
         self.penalty = penalty
         self.widths: list[int] = []
 
-    def add_task(self, samples: Samples) -> None:
+    def add_task(self, samples: View) -> None:
         self._accumulate(samples)
         self.weights = self._solve(self.penalty)
 
-    def class_scores(self, samples: Samples) -> Sequence[Tensor]:
+    def class_scores(self, samples: View) -> Sequence[Tensor]:
         return samples.scores_of(self._regress).split(self.widths, 1)
 
     def distance(self, scores: Tensor) -> Tensor:
         return (1 - scores).clamp_min(0)
 
-    def without(self, held_out: Samples, classes: Tensor) -> Selector:
+    def without(self, held_out: View, classes: Tensor) -> Selector:
         trial = self.copy()
         trial._accumulate(held_out, classes, sign=-1)
         trial.weights = trial._solve(trial.penalty)
@@ -42,10 +43,10 @@ class Ridge(Selector):
     def _design(self, features: Tensor) -> Tensor:
         return features
 
-    def _regress(self, samples: Samples) -> Tensor:
+    def _regress(self, samples: View) -> Tensor:
         return self._design(samples.features) @ self.weights
 
-    def _accumulate(self, samples: Samples, classes: Tensor | None = None, sign: int = 1) -> None:
+    def _accumulate(self, samples: View, classes: Tensor | None = None, sign: int = 1) -> None:
         """Add a new task, or with `classes` add or take away samples of the latest one."""
         if not self.widths:
             design = self._design(samples.features[:1])
@@ -69,9 +70,9 @@ class Ridge(Selector):
         self.count += sign * len(samples)
 
     def _solve(self, penalty: float) -> Tensor:
-        system = self.gram.double().tril_()
+        system = self.gram.cpu().double().tril_()  # not every device has double precision
         system += system.tril(-1).T
         # Sums in single precision are only this exact; the floor keeps the system definite.
         system.diagonal().add_(system.trace() * max(penalty / self.count, 2e-7) + 1e-30)
-        weights = torch.cholesky_solve(self.sums.double(), torch.linalg.cholesky(system))
-        return weights.float().contiguous()
+        weights = torch.cholesky_solve(self.sums.cpu().double(), torch.linalg.cholesky(system))
+        return weights.float().contiguous().to(self.sums.device)

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import PluginError, unknown_name
 from tceem_avalanche.selectors.base import InDomainModel
+from tceem_avalanche.selectors.view import View
 
 
 class SklearnDetector(InDomainModel):
@@ -28,10 +28,10 @@ class SklearnDetector(InDomainModel):
                 "with novelty=True."
             )
 
-    def fit(self, samples: Samples) -> None:
+    def fit(self, samples: View) -> None:
         self.detector.fit(samples.features.cpu().double().numpy())
 
-    def score(self, samples: Samples) -> Tensor:
+    def score(self, samples: View) -> Tensor:
         scores = self.detector.score_samples(samples.features.cpu().double().numpy())
         return torch.as_tensor(scores, dtype=torch.float32, device=samples.device)
 

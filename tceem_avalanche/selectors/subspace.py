@@ -1,15 +1,16 @@
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.options import Count, NonNegative, Positive
 from tceem_avalanche.selectors import mixture
 from tceem_avalanche.selectors.base import InDomainModel
 from tceem_avalanche.selectors.components import principal_components
-from tceem_avalanche.selectors.outline import Outline
+from tceem_avalanche.selectors.outline import Outline, Outlines
+from tceem_avalanche.selectors.view import View
 
 #: On validation data, smaller classes gained nothing from clusters.
 CLUSTERED_FROM = 1000
@@ -34,6 +35,8 @@ class Subspace(InDomainModel):
     shortlist : keep an `Outline`, so that among many tasks only the likely ones are scored.
     """
 
+    rough_margin = 0.2
+
     def __init__(
         self,
         rank: Count = 96,
@@ -45,7 +48,7 @@ class Subspace(InDomainModel):
         self.rank, self.prior, self.balance = rank, prior, balance
         self.clusters, self.shortlist = clusters, shortlist
 
-    def fit(self, samples: Samples) -> None:
+    def fit(self, samples: View) -> None:
         features, labels = samples.features, samples.labels
         classes, counts = labels.unique(return_counts=True)
         groups = [features[labels == label] for label in classes]
@@ -67,7 +70,7 @@ class Subspace(InDomainModel):
         self.offsets = self.balance * torch.stack(freedom) / counts
         self.outline = Outline(features, len(classes), self.balance) if self.shortlist else None
 
-    def class_scores(self, samples: Samples) -> Tensor:
+    def class_scores(self, samples: View) -> Tensor:
         features, columns = samples.features, []
         for mean, basis, clusters in zip(self.means, self.bases, self.mixtures, strict=True):
             along, distances = _project(features, mean, basis)
@@ -77,10 +80,18 @@ class Subspace(InDomainModel):
     def distance(self, scores: Tensor) -> Tensor:
         return (-scores / 2).exp()
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        # A model of format version 1 has none of these, and goes on without them.
-        absent = {"clusters": 1, "shortlist": False, "outline": None}
-        super().set_state(absent | {"mixtures": [None] * len(state.get("means", ()))} | state)
+    def rough_score(self, samples: View) -> Tensor:
+        return self.rough_scorer([self])(samples)[:, 0]
+
+    @property
+    def has_rough_score(self) -> bool:
+        return self.shortlist and super().has_rough_score
+
+    @classmethod
+    def rough_scorer(cls, models: Sequence[Any]) -> Callable[[View], Tensor]:
+        if cls.rough_score is not Subspace.rough_score:
+            return super().rough_scorer(models)
+        return Outlines([model.outline for model in models])
 
     def _mixture(
         self, rows: Tensor, mean: Tensor, basis: Tensor, variances: Tensor, noise: float

@@ -1,26 +1,22 @@
-"""Loading Avalanche datasets a batch at a time, where their data lies in tensors.
+"""Loading Avalanche datasets a batch at a time, where they are made of our own sources.
 
 Avalanche fetches one sample at a time through several layers, which costs more than training a
 small network. This module alone looks inside its datasets and loaders.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from avalanche.benchmarks.utils.data import _FlatDataWithTransform
 from avalanche.benchmarks.utils.data_loader import MultiDatasetDataLoader, MultiDatasetSampler
-from avalanche.benchmarks.utils.ffcv_support.ffcv_components import has_ffcv_support
 from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.data import default_collate
 
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.seeding import draws, seeded
-
-_PROBES = 128
+from tceem_avalanche.experts.modules import has_batch_norm
 
 
 def _locate(data: Any, offsets: dict[Source, int]) -> Tensor | None:
@@ -47,7 +43,7 @@ def source_of(dataset: Any) -> Source | None:
     """The source of which `dataset` is the whole, in order and untransformed."""
     offsets: dict[Source, int] = {}
     places = _locate(dataset, offsets)
-    if places is None or len(offsets) != 1:
+    if places is None or len(offsets) != 1 or dataset.collate_fn is not default_collate:
         return None
     (source,) = offsets
     return source if torch.equal(places, torch.arange(len(source))) else None
@@ -56,8 +52,8 @@ def source_of(dataset: Any) -> Source | None:
 class _Gathering:
     """An Avalanche loader's own batches of indices, taken from tensors."""
 
-    def __init__(self, loader: MultiDatasetDataLoader, columns: list[Tensor]) -> None:
-        self.loader, self.columns = loader, columns
+    def __init__(self, loader: MultiDatasetDataLoader, inputs: Any, *columns: Tensor) -> None:
+        self.loader, self.inputs, self.columns = loader, inputs, columns
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -67,7 +63,7 @@ class _Gathering:
         torch.empty((), dtype=torch.int64).random_()
         for indices in self._sampler():
             rows = torch.as_tensor(indices)
-            yield [column.index_select(0, rows.to(column.device)) for column in self.columns]
+            yield [self.inputs(rows), *(column.index_select(0, rows) for column in self.columns)]
 
     def _sampler(self) -> MultiDatasetSampler:
         """The one that the loader would make, less its search of every sample for FFCV."""
@@ -80,38 +76,6 @@ class _Gathering:
             oversample_small_datasets=loader.oversample_small_datasets,
             never_ending=loader.never_ending,
         )
-
-
-class _Remembering(_Gathering):
-    """Delivers samples as they were read once, for as long as they still read the same.
-
-    All of them are compared before the first epoch, and a few before each later one.
-    """
-
-    _step = 1
-    _is_steady = True
-
-    def __iter__(self) -> Iterator[list[Tensor]]:
-        rows = range(0, len(self.columns[0]), self._step)
-        self._step = -(-len(self.columns[0]) // _PROBES)
-        parts = (rows[start : start + _PROBES] for start in range(0, len(rows), _PROBES))
-        self._is_steady = self._is_steady and all(map(self._read_the_same, parts))
-        return super().__iter__() if self._is_steady else iter(self.loader)
-
-    def _read_the_same(self, rows: range) -> bool:
-        with seeded("probe"):
-            untouched = draws()
-        with seeded("probe"):
-            batch = default_collate([self.loader.datasets[0][row] for row in rows])
-            # An augmentation draws random numbers even where it leaves a sample as it is.
-            is_random = draws() != untouched
-        stored = [column[list(rows)] for column in self.columns]
-        return not is_random and len(batch) == len(stored) and all(map(_is_same, batch, stored))
-
-
-def _is_same(value: Any, stored: Tensor) -> bool:
-    is_alike = isinstance(value, Tensor) and value.dtype == stored.dtype
-    return is_alike and torch.equal(value, stored.to(value.device))
 
 
 class _WithoutSingles:
@@ -141,25 +105,12 @@ def batched(loader: Any, inputs_of: Callable[[Source], Any] | None = None) -> An
     if any(part is None for part in parts):
         return loader
     tables = [inputs_of(source) if inputs_of else source.inputs for source in offsets]
-    if not all(isinstance(table, Tensor) for table in tables):
-        return loader
     places = torch.cat(parts)
     labels = torch.cat([source.labels for source in offsets])[places]
     tasks = torch.cat([_task_labels(dataset) for dataset in loader.datasets])
-    return _Gathering(loader, [_rows(tables, places), labels, tasks])
-
-
-def remembered(loader: Any, samples: Samples) -> Any:
-    """For a loader of the same data as `samples`: one that does not transform them again.
-
-    It falls back on `loader` if the training transforms differ from those that gave `samples`.
-    """
-    if not _is_plain(loader) or samples.in_memory is None or len(loader.datasets) != 1:
-        return loader
-    tasks = _task_labels(loader.datasets[0])
-    if len(tasks) != len(samples) or has_ffcv_support(loader.datasets):
-        return loader
-    return _Remembering(loader, [samples.in_memory, samples.labels.cpu(), tasks])
+    if all(isinstance(table, Tensor) for table in tables):
+        return _Gathering(loader, partial(_take, _rows(tables, places)), labels, tasks)
+    return _Gathering(loader, lambda rows: _rows(tables, places[rows]), labels, tasks)
 
 
 def _is_plain(loader: Any) -> bool:
@@ -179,20 +130,29 @@ def _task_labels(dataset: Any) -> Tensor:
     return torch.tensor(list(dataset.targets_task_labels), dtype=torch.long)
 
 
-def _rows(tables: list[Tensor], places: Tensor) -> Tensor:
-    if len(tables) == 1 and torch.equal(places, torch.arange(len(tables[0]))):
+def _take(table: Any, rows: Tensor) -> Tensor:
+    if isinstance(table, Tensor):
+        return table.index_select(0, rows.to(table.device))
+    return table.read(rows.tolist())
+
+
+def _rows(tables: list[Any], places: Tensor) -> Tensor:
+    """The inputs at `places` of the `tables` laid end to end."""
+    if isinstance(tables[0], Tensor) and torch.equal(places, torch.arange(len(tables[0]))):
         return tables[0]
-    result, start = tables[0].new_empty((len(places), *tables[0].shape[1:])), 0
+    result, start = None, 0
     for table in tables:
-        inside = (places >= start) & (places < start + len(table))
-        result[inside] = table[places[inside] - start]
+        if (inside := (places >= start) & (places < start + len(table))).any():
+            part = _take(table, places[inside] - start)
+            result = part.new_empty((len(places), *part.shape[1:])) if result is None else result
+            result[inside] = part
         start += len(table)
+    assert result is not None
     return result
 
 
 def fit_for_batch_norm(loader: Any, model: nn.Module) -> Any:
-    has_batch_norm = any(isinstance(module, _BatchNorm) for module in model.modules())
-    return _WithoutSingles(loader) if has_batch_norm else loader
+    return _WithoutSingles(loader) if has_batch_norm(model) else loader
 
 
 class BatchedLoading(SupervisedPlugin):

@@ -1,79 +1,73 @@
 """Which task and classes an experience stands for, in our streams and in anyone's."""
 
 from collections.abc import Sized
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.data.records import one_spelling
+from tceem_avalanche.ensemble.class_names import names_of
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.streams.loading import source_of
+from tceem_avalanche.streams.reading import fingerprint
 
 
-class TaskNames:
-    """Names training experiences, and tells which task a test set belongs to.
+def training_name(experience: Any, records: TaskSet) -> tuple[str, str]:
+    """The task's name, and the digest by which its test sets are found if it has no `task_name`."""
+    if (name := getattr(experience, "task_name", None)) is not None:
+        return records.holder(name) or name, ""
+    names = (f"experience-{number}" for number in count(_number(experience)))
+    return next(name for name in names if not records.holder(name)), fingerprint(experience.dataset)
 
-    An experience's `task_name` attribute decides; on a test set, None means no task. Without it,
-    experience 3 is the task ``experience-3``, and test set 3 belongs to it if its stream is as
-    long as the training stream.
+
+def task_of(test_set: Any, records: TaskSet) -> str | None:
+    """The learned task that a test set belongs to, if there is one.
+
+    Its `task_name` attribute decides. Without that, test set 3 belongs to the task that was learned
+    from experience 3 of the same benchmark, if both streams are equally long.
     """
-
-    def __init__(self) -> None:
-        self._learned: dict[int, str] = {}
-        self._stream_length: int | None = None
-
-    def for_training(self, experience: Any, ensemble: ExpertEnsemble) -> str:
-        if (name := getattr(experience, "task_name", None)) is not None:
-            return name
-        names = (f"experience-{number}" for number in count(_number(experience)))
-        return next(name for name in names if ensemble.position(name) is None)
-
-    def learned(self, experience: Any, name: str) -> None:
-        self._learned[_number(experience)] = name
-        self._stream_length = _length(experience)
-
-    def for_test(self, experience: Any) -> str | None:
-        if hasattr(experience, "task_name"):
-            return experience.task_name
-        if self._learned and _length(experience) != self._stream_length:
-            return None
-        name = f"experience-{_number(experience)}"
-        return self._learned.get(
-            _number(experience), None if name in self._learned.values() else name
-        )
+    if hasattr(test_set, "task_name"):
+        return records.holder(test_set.task_name)
+    number, stream = _number(test_set), test_set.origin_stream
+    streams = getattr(stream.benchmark, "streams", {})
+    # A slice of a stream counts as the whole that it was cut from.
+    own, train = streams.get(stream.name, stream), streams.get("train")
+    if not (isinstance(own, Sized) and isinstance(train, Sized)) or len(own) != len(train):
+        return None
+    origin = fingerprint(train[number].dataset)  # type: ignore[index]
+    named = f"experience-{number}"  # adopted tasks and those of older files have no digest
+    by_name = (t for t in records.tasks if not t.origins and named in (t.name, *t.merged))
+    found = next((t for t in reversed(records.tasks) if origin in t.origins), next(by_name, None))
+    return found.name if found else None
 
 
-def class_count(experience: Any) -> int:
-    """How many classes the experience's stream has, as far as it says."""
+def stream_classes(experience: Any) -> set[int]:
+    """The class numbers of the experience's whole stream, as far as it says."""
     groups = (getattr(experience, name, None) for name in ("classes_seen_so_far", "future_classes"))
-    return 1 + max((int(number) for group in groups for number in group or ()), default=0)
+    return {int(number) for group in groups for number in group or ()}
 
 
-def require_same_classes(experience: Any, ensemble: ExpertEnsemble) -> None:
-    names, known = getattr(experience, "class_names", ()), ensemble.class_names
-    if any(new.casefold() != old.casefold() for new, old in zip(names, known, strict=False)):
+def require_same_classes(experience: Any, records: TaskSet) -> None:
+    names, known = getattr(experience, "class_names", ()), records.class_names
+    spelling = one_spelling([*known, *names])
+    if any(spelling[new] != spelling[old] for new, old in zip(names, known, strict=False)):
         raise TceemError(
             f"This stream numbers its classes {names}, but the ensemble {known}. Give the stream "
             "the same classes, or add the data with tceem learn, which matches classes by name."
         )
 
 
-def describe_inputs(experience: Any, ensemble: ExpertEnsemble) -> None:
-    """Our own streams name their classes, and read images as the command line does."""
-    if names := getattr(experience, "class_names", None):
-        ensemble.class_names = [*ensemble.class_names, *names[len(ensemble.class_names) :]]
-        if not ensemble.preprocessing and source_of(experience.dataset) is not None:
-            ensemble.preprocessing = {"mean": 0.0, "std": 1.0}
-    elif ensemble.class_names:
-        unnamed = range(len(ensemble.class_names), ensemble.num_classes)
-        ensemble.class_names = [*ensemble.class_names, *map(str, unnamed)]
+def described_by(experience: Any, records: TaskSet) -> TaskSet:
+    """Our own streams name their classes, and read files as the command line does."""
+    known, names = records.class_names, getattr(experience, "class_names", None)
+    if not names and not known:
+        return records
+    names = names or names_of(replace(records, class_names=[]))
+    source = None if records.preprocessing else source_of(experience.dataset)
+    preprocessing = {"mean": 0.0, "std": 1.0} if source else records.preprocessing
+    return replace(records, class_names=[*known, *names[len(known) :]], preprocessing=preprocessing)
 
 
 def _number(experience: Any) -> int:
     return experience.logging().current_experience
-
-
-def _length(experience: Any) -> int | None:
-    stream = experience.origin_stream
-    # A slice of a stream counts as the whole that it was cut from.
-    whole = getattr(stream.benchmark, "streams", {}).get(stream.name, stream)
-    return len(whole) if isinstance(whole, Sized) else None

@@ -1,28 +1,47 @@
 """Any Avalanche dataset as `Samples`."""
 
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.samples import Samples, require_finite
+from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.seeding import seeded
+from tceem_avalanche.state import tensor_digest
 from tceem_avalanche.streams.loading import source_of
 
 _IN_MEMORY_BYTES = 2**29
+_BATCH = 64
 
 
-class _Inputs(Dataset[Tensor]):
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+class _Collated(LazyInputs):
+    """A dataset's inputs as its own `collate_fn` batches them, which is how an expert gets them."""
+
+    def __init__(self, dataset: Any, workers: int) -> None:
+        self.dataset, self.workers = dataset, workers
 
     def __len__(self) -> int:
         return len(self.dataset)
 
-    def __getitem__(self, index: int) -> Tensor:
-        return torch.as_tensor(self.dataset[index][0])
+    def read(self, rows: list[int]) -> Tensor:
+        return _collated(self.dataset.collate_fn, [self.dataset[row] for row in rows])[0]
+
+    def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
+        return (inputs for inputs, _ in self.labelled(batches))
+
+    def labelled(self, batches: list[list[int]]) -> Iterable[tuple[Tensor, Tensor]]:
+        return DataLoader(
+            self.dataset,
+            batch_sampler=batches,
+            num_workers=self.workers if len(batches) > 4 else 0,
+            collate_fn=partial(_collated, self.dataset.collate_fn),
+            generator=torch.Generator(),  # so that reading uses none of the caller's random numbers
+        )
 
 
 def read_samples(
@@ -36,26 +55,49 @@ def read_samples(
         if isinstance(source.inputs, Tensor):
             require_finite(source.inputs)
         return source.samples(device, cache)
-    # The labels are read too: `targets` need not be what a target transform makes of them.
-    fits = torch.as_tensor(dataset[0][0]).nbytes * len(dataset) <= _IN_MEMORY_BYTES
-    loader = DataLoader(
-        dataset, 64, num_workers=workers, collate_fn=_stack, generator=torch.Generator()
-    )
+    lazy = _Collated(dataset, workers)
+    fits = lazy.read([0]).nbytes * len(dataset) <= _IN_MEMORY_BYTES
     inputs, labels = [], []
-    for batch, batch_labels in loader:
+    # The labels are read too: `targets` need not be what a target transform makes of them.
+    for batch, own in lazy.labelled([p.tolist() for p in torch.arange(len(lazy)).split(_BATCH)]):
         inputs.append(require_finite(batch) if fits else require_finite(batch)[:0].clone())
-        labels.append(batch_labels)
-        _require_one_shape([inputs[0].shape[1:], batch.shape[1:]])
-    kept = torch.cat(inputs) if fits else _Inputs(dataset)
-    return Samples(kept, torch.cat(labels), device=device, workers=workers)
+        labels.append(own)
+    if len(shapes := {tuple(batch.shape[1:]) for batch in inputs}) > 1:
+        raise TceemError(f"The inputs differ in shape: {shapes}. Resize them in the transform.")
+    return Samples(torch.cat(inputs) if fits else lazy, torch.cat(labels), device=device)
 
 
-def _stack(items: list[Any]) -> tuple[Tensor, Tensor]:
-    inputs = [torch.as_tensor(item[0]) for item in items]
-    _require_one_shape([one.shape for one in inputs])
-    return torch.stack(inputs), torch.stack([torch.as_tensor(item[1]) for item in items])
+def class_numbers(labels: Tensor) -> Tensor:
+    """Integers of any width, and booleans, as torch's losses want them."""
+    return labels if labels.is_floating_point() else labels.long()
 
 
-def _require_one_shape(shapes: list[torch.Size]) -> None:
-    if len(found := {tuple(shape) for shape in shapes}) > 1:
-        raise TceemError(f"The inputs differ in shape: {found}. Resize them in the transform.")
+def fingerprint(dataset: Any) -> str:
+    """Tells one experience from another by its length and a few of its samples."""
+    if len(dataset) == 0:
+        return ""
+    dataset, rows = dataset.eval(), torch.linspace(0, len(dataset) - 1, 5).long().tolist()
+    with seeded("fingerprint"):
+        inputs, labels = _collated(dataset.collate_fn, [dataset[row] for row in rows])
+    return f"{len(dataset)}-{tensor_digest(inputs)[:8]}{tensor_digest(labels)[:4]}"
+
+
+def _collated(collate: Any, rows: list[Any]) -> tuple[Tensor, Tensor]:
+    try:
+        batch = collate(rows)
+    except RuntimeError as error:
+        raise TceemError(
+            f"The samples cannot be batched ({error}). If the inputs differ in shape, resize them "
+            "in the transform, or pad them in the dataset's collate_fn."
+        ) from error
+    if not isinstance(batch, list | tuple) or len(batch) < 2 or not isinstance(batch[0], Tensor):
+        raise TceemError(
+            "A batch must be a tensor of inputs followed by their labels. For rows of another "
+            "form, such as dicts, give the dataset a collate_fn that returns those two."
+        )
+    if not isinstance(batch[1], Tensor):
+        raise TceemError(
+            f"The labels must be class numbers, not such as {batch[1][0]!r}. Number the classes "
+            "0, 1, 2 and so on, for instance in a target transform."
+        )
+    return batch[0], class_numbers(batch[1])

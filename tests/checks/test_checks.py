@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from tceem_avalanche import InDomainModel, check_selector, registry
+from tceem_avalanche import InDomainModel, Selector, check_selector, registry
 from tceem_avalanche.checks import CHECKS, run_checks
 from tceem_avalanche.errors import PluginError
 from tceem_avalanche.selectors.ridge import Ridge
@@ -77,6 +77,25 @@ def selector(**methods):
 class NeverForgets(Ridge):
     def keep(self, tasks):
         pass
+
+
+@pytest.mark.parametrize(
+    "chosen", [lambda kept: range(len(kept)), lambda kept: range(-len(kept), 0), reversed]
+)
+def test_keeping_the_wrong_tasks_is_caught(chosen):
+    class Means(Selector):
+        means = ()
+
+        def add_task(self, samples):
+            self.means = [*self.means, samples.features.mean(0)]
+
+        def score(self, samples):
+            return -torch.cdist(samples.features, torch.stack(self.means))
+
+        def keep(self, tasks):
+            self.means = [self.means[task] for task in chosen(tasks)]
+
+    assert [name for name, failure in run_checks(Means) if failure] == ["forgetting"]
 
 
 @pytest.mark.parametrize("check", CHECKS)

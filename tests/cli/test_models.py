@@ -113,13 +113,6 @@ def test_python_predicts_images_as_the_command_does(cli, data, model):
         ensemble.predict([file, data / "gone.png"])
 
 
-def test_predict_tells_of_phone_photos_and_of_too_small_domains(data, model):
-    (data / "a/phone.HEIC").write_bytes(b"")
-    done = run_tceem("predict", model, data / "a", "--min-familiarity", 0.01)
-    assert len(rows(done.stdout)) == 20
-    assert ".heic files" in done.stderr and "a had too few images" in done.stderr
-
-
 def test_forget_equals_never_learning_with_classes_of_its_own(cli, data, model):
     for path, names in (model, "bc"), (data / "never", "bc"):
         for name in names:

@@ -1,6 +1,8 @@
+import copy
 import json
 import subprocess
 import sys
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,10 +11,12 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.ensemble import IsolationForest
+from torch import nn
 from toys import blobs, inputs_of, small_model, stateful_model, strategy, trained
 
 from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
+from tceem_avalanche.storage.model_file import checksum
 from tceem_avalanche.streams.standard import split_digits
 
 STREAM = blobs(noise=2)
@@ -75,6 +79,66 @@ def test_each_format_version_opens_and_answers_as_it_did(version):
         )
 
 
+RELEASED = [
+    (version, name.removesuffix(".json"))
+    for version in (1, 2)
+    for name in zipfile.ZipFile(FIXTURES / f"models-{version}.zip").namelist()
+    if name.endswith(".json")
+]
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator")
+@pytest.mark.parametrize(("version", "name"), RELEASED)
+def test_released_models_answer_as_they_did_and_still_do_when_saved_again(version, name, tmp_path):
+    with zipfile.ZipFile(FIXTURES / f"models-{version}.zip") as archive:
+        path = archive.extract(f"{name}.safetensors", tmp_path)
+        expected = json.loads(archive.read(f"{name}.json"))
+    inputs, names = torch.tensor(expected.pop("inputs")), expected.pop("task_names")
+    for _ in "old", "saved again":
+        ensemble = ExpertEnsemble.load(path, expert=lambda outputs: nn.Linear(6, outputs))
+        assert (ensemble.task_names, ensemble.class_names) == (names, ["x", "y", "z"])
+        prediction = ensemble.predict(inputs)
+        for field, values in expected.items():
+            found, values = getattr(prediction, field), torch.tensor(values)
+            torch.testing.assert_close(found, values, atol=2e-3, rtol=2e-3, equal_nan=True)
+        ensemble.save(path)
+
+
+def test_a_field_that_the_format_does_not_declare_is_neither_saved_nor_loaded(tmp_path):
+    ensemble = trained(STREAM, expert=EXPERT)
+    ensemble.tasks[0].in_domain.extra = 1
+    with pytest.raises(TceemError, match="Subspace holds extra"):
+        ensemble.save(tmp_path)
+    path = rewritten(tmp_path / "old", ensemble=lambda text: text.replace('"floor"', '"score"'))
+    with pytest.raises(TceemError, match="Subspace holds score"):
+        ExpertEnsemble.load(path)
+
+
+def test_equal_tensors_are_stored_once_but_stay_separate(tmp_path):
+    class Twins(Hoarder):
+        def fit(self, samples):
+            super().fit(samples)
+            self.first = self.same = torch.zeros(1000)
+            self.second = torch.zeros(1000)
+
+    trained(STREAM, expert=EXPERT, selector=Twins()).save(tmp_path / "model")
+    assert sum(t.shape == (1000,) for t in load_file(tmp_path / "model").values()) == 1
+    model = ExpertEnsemble.load(tmp_path / "model", plugins=[Twins]).tasks[0].in_domain
+    model.first += 1
+    assert (model.same.sum(), model.second.sum()) == (1000, 0)
+
+
+def test_a_state_dict_restores_its_own_tasks_and_refuses_others():
+    ensemble = trained(STREAM, fusion="hard")
+    state, expected = copy.deepcopy(ensemble.state_dict()), ensemble(INPUTS)
+    ensemble.experts[0][0].weight.zero_()
+    ensemble.load_state_dict(state)
+    assert torch.equal(ensemble(INPUTS), expected)
+    for other in ExpertEnsemble(), trained(blobs(seed=1), fusion="hard"):
+        with pytest.raises(TceemError, match=r"ensemble\.save\(path\)"):
+            other.load_state_dict(state, strict=False)
+
+
 def test_a_model_of_format_1_goes_on_learning(tmp_path):
     ensemble, stream = ExpertEnsemble.load(FIXTURES / "format-1.safetensors"), split_digits()
     inputs = stream.test["4-5"].inputs
@@ -117,7 +181,7 @@ def test_state_that_cannot_be_saved_is_an_error_and_spares_the_old_file(tmp_path
     ensemble = trained(STREAM, expert=EXPERT)
     ensemble.save(path := tmp_path / "model")
     before = path.read_bytes()
-    ensemble.selector.models[0].helper = object()
+    ensemble.tasks[0].in_domain.helper = object()
     with pytest.raises(TceemError, match=r"Subspace\.helper holds a object"):
         ensemble.save(path)
     with pytest.raises(TceemError, match="IsolationForest cannot be saved"):
@@ -142,13 +206,11 @@ def test_damage_is_noticed(tmp_path, damage):
 
 
 def rewritten(path, **changes):
-    from tceem_avalanche.ensemble.storage import _digest
-
     with safe_open(FIXTURES / "format-1.safetensors", "pt") as file:
         header = file.metadata()
     header |= {name: change(header[name]) for name, change in changes.items()}
     tensors = load_file(FIXTURES / "format-1.safetensors")
-    save_file(tensors, path, header | {"sha256": _digest(header["ensemble"], tensors)})
+    save_file(tensors, path, header | {"sha256": checksum(header["ensemble"], tensors)})
     return path
 
 

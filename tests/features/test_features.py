@@ -78,19 +78,30 @@ def test_a_long_tuning_is_announced_before_it_starts(monkeypatch, capsys):
     assert "will take about" in capsys.readouterr().err
 
 
-def test_the_paper_preset_has_the_papers_settings():
-    paper = Paper()
-    assert paper.backbone.startswith("vit_base_patch16_224")
-    settings = (
-        paper.size,
-        paper.optimizer,
-        paper.lr,
-        paper.batch,
-        paper.epochs,
-        paper.tau,
-        paper.limit,
-    )
-    assert settings == (224, "sgd", 1e-5, 15, 100, 0.25, 0)
+def test_the_paper_preset_takes_the_papers_steps(monkeypatch):
+    """SGD at 1e-5 on 15 pairs at a time, for 100 epochs over all samples, with tau 1/4."""
+    steps, batches = [], []
+    monkeypatch.setattr(tuning, "_announce", lambda *_: None)
+    monkeypatch.setattr(torch.optim.SGD, "step", lambda self: steps.append(self.defaults["lr"]))
+
+    def loss(first, second, centre, tau):
+        batches.append((len(first), tau))
+        return total_loss(first, second, centre, tau)
+
+    monkeypatch.setattr(tuning, "total_loss", loss)
+    samples = Samples(torch.rand(40, WIDTH), torch.arange(40) % 2)
+    Paper("mlp").prepare(samples).for_task(samples)
+    assert batches == [(15, 0.25), (15, 0.25), (10, 0.25)] * 100
+    assert steps == [1e-5] * 300
+
+
+def test_backbones_of_one_name_share_features_only_if_their_weights_are_equal():
+    samples = Samples(IMAGES)
+    first, second = (Timm("test_vit", 32, pretrained=False).prepare(samples) for _ in "ab")
+    assert samples.features_of(first) is samples.features_of(second)
+    next(second.network.parameters()).add_(torch.rand(64))
+    torch.testing.assert_close(samples.features_of(second), second(IMAGES))
+    assert not torch.allclose(samples.features_of(first), samples.features_of(second))
 
 
 @pytest.mark.parametrize("backbone", ["test_vit", "resnet10t", "cnn"])
@@ -110,10 +121,10 @@ def test_a_shared_trunk_runs_once_and_is_saved_once(tmp_path):
         [],
     )
     ensemble.save(tmp_path / "model")
-    ensemble.features.base.network.register_forward_hook(lambda *_: calls.append(1))
+    ensemble.records.features.base.network.register_forward_hook(lambda *_: calls.append(1))
     expected = ensemble(IMAGES)
     assert len(calls) == 1
-    assert not torch.equal(*(Samples(IMAGES).features_of(e) for e in ensemble.selector.extractors))
+    assert not torch.equal(*(Samples(IMAGES).features_of(t.extractor) for t in ensemble.tasks))
     torch.testing.assert_close(ExpertEnsemble.load(tmp_path / "model")(IMAGES), expected)
     assert sum(t.shape[1:] == (3, 16, 16) for t in load_file(tmp_path / "model").values()) == 1
 
@@ -166,7 +177,7 @@ def test_streaming_pca_sees_the_past_only_and_look_ahead_says_so():
     inputs = inputs_of(stream.train)
     causal = trained(stream, selector="ncm", features="pca:rank=3")
     ahead = trained(stream, selector="ncm", features="pca-look-ahead:rank=3")
-    cases = (causal.selector.extractors[1], inputs[:120]), (ahead.selector.extractors[0], inputs)
+    cases = (causal.tasks[1].extractor, inputs[:120]), (ahead.tasks[0].extractor, inputs)
     for extractor, seen in cases:
         expected = PCA(3).fit(seen.numpy()).transform(inputs.numpy())
         np.testing.assert_allclose(extractor(inputs).abs(), np.abs(expected), atol=1e-3)

@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 from toys import view
 
-from tceem_avalanche.selectors.outline import Outline, rough_scores
+from tceem_avalanche.selectors.outline import Outline, Outlines
 from tceem_avalanche.selectors.subspace import Subspace
 from tceem_avalanche.state import nbytes
 
@@ -71,5 +71,5 @@ def test_rough_scores_are_the_residuals_of_scikit_learns_pca():
     for task in tasks:
         pca = PCA(min(4, len(task) // 2)).fit(task)
         expected.append(((queries - pca.inverse_transform(pca.transform(queries))) ** 2).sum(1))
-    found = rough_scores(outlines, torch.tensor(queries).float())
+    found = Outlines(outlines)(view(queries))
     np.testing.assert_allclose(found, -np.log(expected).T, atol=0.05)

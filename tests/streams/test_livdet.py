@@ -1,9 +1,9 @@
 import pytest
+from livdet_layouts import write_livdet_layouts
 
 from tceem_avalanche import TceemError, make_stream
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.bench.experiment import PAD_METHODS
-from tceem_avalanche.data.synthetic_livdet import write_livdet_layouts
 from tceem_avalanche.errors import TceemWarning
 from tceem_avalanche.report.tables import pad_tables
 from tceem_avalanche.results.store import Store

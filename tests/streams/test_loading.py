@@ -72,8 +72,3 @@ def batches(transform, *plugins):
 )
 def test_training_batches_are_avalanches_own(make):
     assert batches(make()) == batches(make(), AvalanchesLoader())
-
-
-def test_a_steady_transform_is_not_run_in_every_epoch():
-    batches(counter := Curriculum(0))
-    assert 300 <= counter.calls < 3 * 300

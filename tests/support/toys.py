@@ -16,6 +16,7 @@ from tceem_avalanche import Samples, TaskConditionedEnsemble
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
 from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.selectors.view import View
 from tceem_avalanche.streams.stream import Stream
 
 WIDTH = 12
@@ -105,7 +106,7 @@ def outputs(learner, experiences):
 
 def view(inputs, labels=None):
     labels = None if labels is None else torch.tensor(labels)
-    return Samples(torch.tensor(inputs).float(), labels).using(Pixels(), [])
+    return View(Samples(torch.tensor(inputs).float(), labels), Pixels())
 
 
 def write_images(folder, classes=("cat", "dog"), count=10, domain=0, side=16, seed=0):

@@ -1,20 +1,37 @@
-"""How images become the inputs of a trained ensemble."""
+"""How what a caller passes becomes the inputs of a trained model."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from tceem_avalanche.data.images import UNREADABLE, ImageFormat, why_unreadable
+from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 
-if TYPE_CHECKING:
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
+
+def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
+    """`inputs`, checked against what the model was trained on."""
+    records.require_trained()
+    if images := given_images(inputs):
+        inputs = Samples(GivenImages(images, image_format(records)), device=device)
+    if len(inputs) == 0:
+        raise TceemError("There are no inputs to classify.")
+    if not isinstance(inputs, Samples):
+        inputs, trained = torch.as_tensor(inputs), getattr(torch, records.input_dtype)
+        if inputs.is_floating_point() and trained.is_floating_point:
+            inputs = inputs.to(trained)
+        if records.input_shape[:1] == (3,) and inputs.shape[1:] == (1, *records.input_shape[1:]):
+            inputs = inputs.expand(-1, *records.input_shape)  # grey images for a colour model
+        inputs = Samples(require_finite(inputs), device=device)
+    records.require_like_earlier(inputs.first)
+    return inputs
 
 
-def image_format(ensemble: "ExpertEnsemble") -> ImageFormat:
+def image_format(ensemble: Any) -> ImageFormat:
     shape = ensemble.input_shape
     if len(shape) != 3 or shape[0] not in (1, 3):
         raise TceemError(
@@ -36,7 +53,7 @@ def given_images(inputs: Any) -> list[Any]:
     return items if all(isinstance(item, kinds) for item in items) else []
 
 
-class GivenImages(Dataset[Tensor]):
+class GivenImages(LazyInputs):
     """A caller's images, decoded a batch at a time."""
 
     def __init__(self, images: list[Any], shape: ImageFormat) -> None:
@@ -45,7 +62,10 @@ class GivenImages(Dataset[Tensor]):
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, index: int) -> Tensor:
+    def read(self, rows: list[int]) -> Tensor:
+        return torch.stack(list(map(self._decoded, rows)))
+
+    def _decoded(self, index: int) -> Tensor:
         image = self.images[index]
         try:
             return self.shape.decode(image)

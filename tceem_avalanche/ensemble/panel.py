@@ -1,0 +1,31 @@
+"""The tasks that answer a prediction, and what is derived from them."""
+
+from collections.abc import Sequence
+
+import torch
+
+from tceem_avalanche.ensemble.calibration import shared_temperature
+from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.shortlist import Shortlist
+from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.state import Component
+
+
+class Panel(Component):
+    """A function of the `tasks` at `positions`, which is worked out once for each set of them."""
+
+    def __init__(self, tasks: Sequence[Task], positions: Sequence[int], fusion: Fusion) -> None:
+        self.positions = list(positions)
+        self.tasks = [tasks[position] for position in positions]
+        #: For each name, the places of its records among `tasks`.
+        self.places: dict[str, list[int]] = {}
+        for place, task in enumerate(self.tasks):
+            self.places.setdefault(task.name, []).append(place)
+        #: Fusion has a column for each of these classes, and none for a number that is not in use.
+        self.classes = torch.cat([task.classes for task in self.tasks]).unique()
+        self.expert_columns = [torch.searchsorted(self.classes, t.classes) for t in self.tasks]
+        self.seen_columns = [torch.searchsorted(self.classes, t.seen) for t in self.tasks]
+        calibrations = [task.calibration for task in self.tasks]
+        self.temperature = shared_temperature(c.temperature for c in calibrations)
+        self.class_temperature = shared_temperature(c.class_temperature for c in calibrations)
+        self.shortlist = Shortlist.among(self.tasks, fusion)

@@ -1,0 +1,44 @@
+"""What merging needs to know of a task's inputs."""
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.experts.architectures import Architecture, NoExpert
+from tceem_avalanche.selectors.components import principal_components
+from tceem_avalanche.state import Component
+
+_RANK = 16
+_ROWS = 1000
+_VALUES = 3 * 64 * 64
+
+
+class Sketch(Component):
+    """A low-rank Gaussian of one class's inputs, from which merging draws stand-ins."""
+
+    def __init__(self, rows: Tensor) -> None:
+        fit = principal_components(rows, min(_RANK, len(rows) // 2))
+        self.mean, self.factor = fit.mean, fit.basis * fit.variances.sqrt()
+        rest = rows.var(0, correction=0) - self.factor.square().sum(1)
+        self.noise = rest.clamp_min(0).sqrt()
+
+    def sample(self, count: int) -> Tensor:
+        along = torch.randn(count, self.factor.shape[1], device=self.mean.device)
+        across = torch.randn(count, len(self.mean), device=self.mean.device)
+        return self.mean + along @ self.factor.T + across * self.noise
+
+
+def sketch(samples: Samples, architecture: Architecture | None) -> list[Sketch]:
+    """One per class, of what the expert's trainable part reads; none for large inputs."""
+    backbone = architecture.features if architecture else None
+    first = samples.first
+    is_small = first.numel() <= _VALUES and first.is_floating_point()
+    if isinstance(architecture, NoExpert) or not (backbone or is_small):
+        return []
+    sketches = []
+    for label in samples.classes:
+        (rows,) = torch.where(samples.labels == label)
+        part = samples.subset(rows[torch.randperm(len(rows))[:_ROWS]])
+        values = part.features_of(backbone) if backbone else part.inputs
+        sketches.append(Sketch(values.flatten(1).float()))
+    return sketches

@@ -1,0 +1,115 @@
+"""A model: its task records, and the parts with which further ones are made."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.panel import Panel
+from tceem_avalanche.ensemble.routing import Routing
+from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.errors import NotTrainedError, TceemError, unknown_name
+from tceem_avalanche.experts.objectives import Objective
+from tceem_avalanche.features.base import Features
+from tceem_avalanche.state import Component
+
+
+@dataclass(frozen=True, eq=False)
+class TaskSet(Component):
+    """Never changed: learning, forgetting and merging each make a new one, or fail as a whole."""
+
+    routing: Routing
+    features: Features
+    fusion: Fusion
+    objective: Objective | None
+    tasks: tuple[Task, ...] = ()
+    #: The shape and type of one input, fixed by the first task.
+    input_shape: tuple[int, ...] = ()
+    input_dtype: str = ""
+    #: The name of each class number, and how files become inputs, where known.
+    class_names: list[str] = field(default_factory=list)
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+    #: The parts and options with which the command line made it, if it did.
+    recipe: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(task.name for task in self.tasks))
+
+    @cached_property
+    def num_classes(self) -> int:
+        return max((int(task.classes.max()) + 1 for task in self.tasks), default=0)
+
+    @cached_property
+    def panel(self) -> Panel:
+        self.require_trained()
+        return Panel(self.tasks, range(len(self.tasks)), self.fusion)
+
+    def panel_of(self, names: Iterable[str] | None) -> Panel:
+        """The panel of these tasks, or of all. The latest is kept for the next call."""
+        if names is None or len(positions := self.positions(names)) == len(self.tasks):
+            return self.panel
+        latest = vars(self).get("_latest")
+        if latest is None or latest.positions != positions:
+            latest = vars(self)["_latest"] = Panel(self.tasks, positions, self.fusion)
+        return latest
+
+    @property
+    def backbones(self) -> list[Features]:
+        """The extractors that the selector and the experts read, each with its earlier stages."""
+        used = [task.architecture.features for task in self.tasks if task.architecture]
+        used += [self.features] * (self.routing.selector.uses_features and bool(self.tasks))
+        return list(dict.fromkeys(stage for one in used if one for stage in one.stages))
+
+    def holder(self, name: str | None) -> str | None:
+        """The task that answers for `name`, if there is one: itself, or what it was merged into."""
+        return next((t.name for t in self.tasks if name in (t.name, *t.merged)), None)
+
+    def positions(self, names: Iterable[str]) -> list[int]:
+        """Where the records stand that answer for `names`."""
+        holders = set()
+        for name in [names] if isinstance(names, str) else names:
+            if (holder := self.holder(name)) is None:
+                raise unknown_name("task", name, self.names)
+            holders.add(holder)
+        if not holders:
+            raise TceemError(f"Name at least one task of {', '.join(self.names)}.")
+        return [position for position, task in enumerate(self.tasks) if task.name in holders]
+
+    def without(self, name: str) -> "TaskSet":
+        """The set as it would be if the task had never been learned."""
+        gone = self.positions([name])
+        if name != (holder := self.holder(name)):
+            raise TceemError(f"{name!r} was merged into {holder!r}, which can only go as a whole.")
+        self.require_separable()
+        kept = [position for position in range(len(self.tasks)) if position not in gone]
+        tasks = tuple(self.tasks[position] for position in kept)
+        return replace(self, routing=self.routing.keep(kept), tasks=tasks)
+
+    def require_separable(self) -> None:
+        """Refuse if a part other than the selector has mixed the tasks' data."""
+        planned = self.features.stages if self.routing.selector.uses_features else ()
+        for part in (self.objective, *planned, *self.backbones):
+            if part is not None and not part.task_local:
+                raise TceemError(
+                    f"{type(part).__name__} mixes the data of all tasks, so one task cannot be "
+                    "taken out again. Train anew without it."
+                )
+
+    def require_trained(self) -> None:
+        if not self.tasks:
+            raise NotTrainedError(
+                "The ensemble has no task yet. Train the strategy on an experience first."
+            )
+
+    def require_like_earlier(self, example: Tensor) -> None:
+        found = tuple(example.shape), str(example.dtype).removeprefix("torch.")
+        if self.tasks and found != (self.input_shape, self.input_dtype):
+            raise TceemError(
+                f"Each input has the shape {found[0]} ({found[1]}), but the ensemble was trained "
+                f"on the shape {self.input_shape} ({self.input_dtype}). Give a batch of inputs, "
+                "transformed as in training."
+            )

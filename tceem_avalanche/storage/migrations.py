@@ -1,0 +1,56 @@
+"""Every step from a released format to today's. They work on the file's JSON, before any object."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch import Tensor
+
+from tceem_avalanche.storage.schema import Document
+
+
+def migrated(document: Document, tensors: dict[str, Tensor], version: int) -> Document:
+    for step in (_from_1, _from_2)[version - 1 :]:
+        step(document, tensors)
+    return document
+
+
+def _states(document: Document, group: str, name: str) -> Iterator[dict[str, Any]]:
+    return (r["state"] for r in document["components"] if r["plugin"] == [group, name])
+
+
+def _from_1(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 2 gave `subspace` its clusters and outlines."""
+    for record in document["components"]:
+        # By its fields, so that a plugin which subclasses it is found too.
+        if {"rank", "prior", "balance"} <= (state := record["state"]).keys():
+            state |= {"clusters": 1, "shortlist": False, "outline": None}
+            state["mixtures"] = [None] * len(state.get("means", ()))
+
+
+def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 3 moved each task's expert, extractor and in-domain model into its record."""
+    state, components = document["state"], document["components"]
+    selector, count = state.pop("selector"), len(state["tasks"])
+    routing = components[selector["component"]]
+    if routing["plugin"] == ["parts", "per-task"]:
+        models, extractors = routing["state"]["models"], routing["state"]["extractors"]
+        routing["state"], state["routing"] = {"selector": routing["state"]["template"]}, selector
+    else:
+        models, extractors = [None] * count, [state["features"]] * count
+        pooled = {"class": "Pooled", "plugin": ["parts", "pooled"], "state": {"selector": selector}}
+        state["routing"] = {"component": len(components)}
+        components.append(pooled)
+    parts = zip(state["tasks"], state.pop("experts"), extractors, models, strict=True)
+    for reference, members, extractor, model in parts:
+        task = components[reference["component"]]["state"]
+        del task["width"]
+        task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
+        task |= {"extractor": extractor, "in_domain": model}
+        task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
+    for calibration in _states(document, "parts", "calibration"):
+        calibration.setdefault("class_weight", 1.0)
+    for moments in _states(document, "parts", "moments"):
+        moments |= {name: {"array": moments[name]["tensor"]} for name in ("mean", "covariance")}
+    for name in "tuned", "paper":
+        for tuned in _states(document, "features", name):
+            tuned.pop("seed", None)

@@ -1,0 +1,111 @@
+"""The fields that a model file may hold.
+
+A change here makes a new format: raise the version, and add a step to `migrations`.
+"""
+
+from typing import Any, TypedDict
+
+from tceem_avalanche.errors import TceemError
+
+FORMAT_VERSION = 3
+
+
+class Document(TypedDict):
+    """The JSON in the file's header. `encoding` says how a value is written."""
+
+    #: The fields of `STATE`.
+    state: dict[str, Any]
+    #: Each has a "class", a "plugin" (its entry point's group and name, or None) and a "state".
+    components: list[dict[str, Any]]
+
+
+STATE = (
+    "routing features fusion objective tasks input_shape input_dtype class_names preprocessing "
+    "recipe"
+)
+
+_CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
+_RIDGE = "penalty widths count gram sums weights"
+_PCA = "rank whiten base moments"
+_TUNED = (
+    "backbone size blocks pretrained epochs optimizer lr batch tau limit shape needs normalise "
+    "base initial batch_size"
+)
+
+#: By entry point. A part that is not fitted has only some of its fields. Other packages' plugins
+#: answer for their own state.
+FIELDS = {
+    "parts": {
+        "task": "name size expert architecture classes outputs seen extractor in_domain "
+        "calibration sketches merged origins",
+        "calibration": "temperature class_temperature class_weight quantiles",
+        "sketch": "mean factor noise",
+        "per-task": "selector",
+        "pooled": "selector",
+        "gaussian": "mean whitener",
+        "merged": "models extractors average columns width",
+        "mixture": "plain whiteners shifts volumes",
+        "moments": "count mean covariance",
+        "outline": "mean basis offset",
+        "projection": "base mean basis needs task_local",
+        "score-map": "x y",
+        "sigmoid": "slope offset",
+        "task-extractor": "recipe weights",
+    },
+    "selectors": {
+        **dict.fromkeys(["energy", "max-logit", "msp", "not-mine"], _CONFIDENCE),
+        **dict.fromkeys(["equal", "oracle"], "tasks"),
+        "fecam": "shrinkage gaussians",
+        "kmeans": "clusters centroids",
+        "lof": "neighbors points k radius density",
+        "mahalanobis": "shrinkage gaussian",
+        "ncm": "means",
+        "ranpac": f"size {_RIDGE}",
+        "reconstruction": "rank normalise mean basis unit",
+        "relative-mahalanobis": "shrinkage models moments background",
+        "ridge": _RIDGE,
+        "single": "tasks task",
+        "sklearn": "detector",
+        "subspace": "rank prior balance clusters shortlist floor means bases mixtures offsets "
+        "outline",
+    },
+    "features": {
+        **dict.fromkeys(["auto", "oriented", "oriented2", "pixels"], ""),
+        **dict.fromkeys(["paper", "tuned"], _TUNED),
+        **dict.fromkeys(["pca", "pca-look-ahead"], _PCA),
+        "fourier": "base size frequency scale",
+        "lifted": "base size",
+        "timm": "model size pretrained normalise network",
+    },
+    "experts": {
+        **dict.fromkeys(["auto", "head", "none"], "features shape"),
+        "dnetpad": "features shape size pretrained needs",
+        "mlp": "features shape hidden layers",
+        "timm": "features shape model size pretrained needs normalise",
+    },
+    "fusions": {
+        **dict.fromkeys(["direct", "hard", "paper", "product", "softmax"], ""),
+        "calibrated": "weight",
+        "top-k": "k",
+    },
+    "objectives": {
+        "gamblers": "t",
+        "not-mine": "buffer post_hoc inputs targets owners",
+        "outlier-exposure": "weight",
+        "self-negatives": "",
+    },
+}
+
+
+def require_declared(document: Document) -> None:
+    parts = [("The model", document["state"], STATE)]
+    for record in document["components"]:
+        group, name = record["plugin"] or ("", "")
+        if name in FIELDS.get(group, ()):
+            parts.append((record["class"], record["state"], FIELDS[group][name]))
+    for owner, state, declared in parts:
+        if strangers := state.keys() - declared.split():
+            raise TceemError(
+                f"{owner} holds {', '.join(sorted(strangers))}, for which model format "
+                f"{FORMAT_VERSION} has no place. Keep your own state in a subclass or a plugin."
+            )

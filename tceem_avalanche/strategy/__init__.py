@@ -1,0 +1,5 @@
+"""The Avalanche strategy."""
+
+from tceem_avalanche.strategy.training import TaskConditionedEnsemble
+
+__all__ = ["TaskConditionedEnsemble"]

@@ -1,0 +1,268 @@
+"""The half of the strategy that trains an expert in Avalanche's loop, and adds its task."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+from avalanche.models import MultiTaskModule
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.ensemble import fitting, merging
+from tceem_avalanche.ensemble.fitting import Expert
+from tceem_avalanche.ensemble.fusion import spread, without_never
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.preconditions import Precondition, is_served
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.modules import Head, as_one, freeze, require_fresh, suited_to
+from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
+from tceem_avalanche.experts.training import EPOCHS, Training
+from tceem_avalanche.seeding import seeded
+from tceem_avalanche.strategy import plugin_rules
+from tceem_avalanche.strategy.answering import Answering
+from tceem_avalanche.strategy.draft import Draft
+from tceem_avalanche.strategy.online import Gathered, origin_of
+from tceem_avalanche.streams import naming
+from tceem_avalanche.streams.loading import batched, fit_for_batch_norm
+from tceem_avalanche.streams.reading import read_samples
+
+
+class TaskConditionedEnsemble(Answering):
+    """Per experience, train a fresh expert, add its task to the selector, and freeze both.
+
+    `strategy.model` is the `ExpertEnsemble`. Other keyword arguments, such as `criterion`,
+    `plugins`, `evaluator`, `eval_every` and `device`, are those of any Avalanche strategy.
+
+    Parameters
+    ----------
+    expert : ``(num_classes) -> nn.Module`` that returns logits, or a registered name.
+    optimizer : ``(parameters) -> Optimizer``; Adam at 1e-3 by default. An optimizer object is
+        handed each new expert's parameters, so that a scheduler can stay bound to it.
+    selector, features, fusion, objective : see `ExpertEnsemble`.
+    ensemble : one to continue, in place of those four.
+    members : experts per task. With more than one, each trains on a bootstrap sample.
+    precondition : skips an experience that the ensemble serves already.
+    max_experts : beyond this number, the closest two are merged.
+    seed : with a task's name, fixes its random numbers. By default, torch's initial seed.
+    cache : keeps training features too, for other strategies on the same stream.
+    """
+
+    adapted_dataset: Any
+
+    def __init__(
+        self,
+        *,
+        expert: Callable[[int], nn.Module] | str | None = None,
+        optimizer: OptimizerSpec = None,
+        selector: Any = None,
+        features: Any = None,
+        fusion: Any = None,
+        objective: Any = None,
+        ensemble: ExpertEnsemble | None = None,
+        members: int = 1,
+        precondition: Precondition | None = None,
+        max_experts: int | None = None,
+        seed: int | None = None,
+        cache: Cache | None = None,
+        train_epochs: int = EPOCHS,
+        train_mb_size: int = Training().batch,
+        eval_mb_size: int | None = 256,
+        **kwargs: Any,
+    ) -> None:
+        self.make_expert = as_expert_factory(None if "model" in kwargs else expert)
+        parts = {
+            "selector": selector,
+            "features": features,
+            "fusion": fusion,
+            "objective": objective,
+        }
+        parts = {name: part for name, part in parts.items() if part is not None}
+        if ensemble is not None and parts:
+            raise TceemError(f"A continued ensemble keeps its own {' and '.join(parts)}.")
+        if members < 1 or (max_experts is not None and max_experts < 1):
+            raise TceemError("members and max_experts must be at least 1.")
+        super().__init__(
+            model=ExpertEnsemble(**parts) if ensemble is None else ensemble,
+            optimizer=optimizer if isinstance(optimizer, Optimizer) else None,
+            seed=torch.initial_seed() if seed is None else seed,
+            cache=cache or Cache(),
+            train_epochs=train_epochs,
+            train_mb_size=train_mb_size,
+            eval_mb_size=eval_mb_size,
+            **kwargs,
+        )
+        self.model = self.model.to(self.device)
+        if max_experts is not None:
+            merging.require_in_domain_models(self.model.records)
+        self.members, self.precondition, self.max_experts = members, precondition, max_experts
+        #: Names of the experiences that needed no expert.
+        self.skipped: list[str] = []
+        self._optimizer_spec, self._shared_cache = optimizer, cache
+        self._gathered: Gathered | None = None
+        self._seeds: ExitStack | None = None
+
+    def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
+        plugin_rules.require_fitting(self.plugins)
+        try:
+            return super().train(experiences, eval_streams, **kwargs)
+        finally:
+            self._end_task()
+            self._train_cleanup()
+            self.is_training = False
+
+    def forward(self) -> Tensor:
+        learner, draft = self.model.learner, self.draft
+        if learner is None or draft is None or (self.answering and not self.is_training):
+            return self._predict(self.answering or self.model.records)
+        self.mb_samples = self.mb_prediction = None
+        network: Any = learner.network if self.is_training and draft.on_features else learner
+        logits = draft.logits = network(self.mb_x)
+        if logits.ndim != 2 or logits.shape[1] != draft.outputs:
+            raise TceemError(
+                f"The expert was asked for {draft.outputs} outputs but returns the shape "
+                f"{tuple(logits.shape)}. Build it with the number that the factory is given."
+            )
+        if (width := self._width(draft.width)) == len(draft.classes) == draft.outputs:
+            return logits
+        return without_never(spread(logits[:, : len(draft.classes)], draft.classes, width))
+
+    def criterion(self) -> Tensor:
+        draft: Any = self.draft
+        if draft is None or draft.base.objective is None or not self.is_training:
+            return super().criterion()
+        targets = torch.searchsorted(draft.classes, self.mb_y)
+        return draft.base.objective.loss(self.model.learner, self.mb_x, draft.logits, targets)
+
+    def model_adaptation(self, model: nn.Module | None = None) -> nn.Module:
+        return self.model if model is None else model
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        if self.draft is not None:
+            self._new_learner(self.draft)
+
+    def make_optimizer(self, **kwargs: Any) -> None:
+        if self.model.learner is not None:
+            self.optimizer = optimizer_for(self.model.learner, self._optimizer_spec)
+
+    def _obtain_common_dataloader_parameters(self, **kwargs: Any) -> dict[str, Any]:
+        # Without task labels, Avalanche would use the dataset's collate_fn in testing only.
+        own = {"collate_fn": self.adapted_dataset.collate_fn}
+        return own | super()._obtain_common_dataloader_parameters(**kwargs)
+
+    def _after_train_dataset_adaptation(self, **kwargs: Any) -> None:
+        super()._after_train_dataset_adaptation(**kwargs)
+        experience, base = self.experience, self.model.records
+        if (origin := origin_of(experience)) is not None:
+            if self._gathered is None or self._gathered.origin is not origin:
+                self._gathered = Gathered(origin, base, base)
+            if (dataset := self._gathered.add(experience, base)) is None:
+                return
+            experience, base, self.adapted_dataset = origin, self._gathered.base, dataset.train()
+        name, digest = naming.training_name(experience, base)
+        self._seeds = ExitStack()
+        self._seeds.enter_context(seeded(*fitting.task_seed(base, name, self.seed)))
+        cache, workers = self._shared_cache or Cache(math.inf), kwargs.get("num_workers", 0)
+        samples = read_samples(self.adapted_dataset, self.device, cache, workers)
+        fitting.require_learnable(base, name, samples, len(naming.stream_classes(experience)))
+        naming.require_same_classes(experience, base)
+        if (held_out := getattr(experience, "held_out", None)) is not None:
+            samples.held_out = read_samples(held_out, self.device, cache, workers)
+        if is_served(ExpertEnsemble.of(base), samples, self.precondition):
+            self.skipped += [name] * (name not in self.skipped)
+        else:
+            self.draft = Draft(base, name, digest, samples, cache, self.seed)
+            self._prepare(self.draft)
+
+    def _prepare(self, draft: Draft) -> None:
+        """Fit the expert's architecture to the inputs."""
+        for part in draft.base.features, getattr(self.make_expert, "features", None):
+            if hasattr(part, "look_ahead") and not draft.base.tasks:
+                stream = self.experience.origin_stream
+                part.look_ahead(read_samples(e.dataset, self.device) for e in stream)  # type: ignore[union-attr]
+        if isinstance(self.make_expert, Architecture):
+            if not (draft.base.tasks and hasattr(self.make_expert, "shape")):
+                self.make_expert = fitting.prepared(
+                    draft.base, self.make_expert, draft.samples, self.seed
+                )
+            draft.architecture = self.make_expert
+
+    def _new_learner(self, draft: Draft) -> None:
+        learner = self.make_expert(draft.outputs)
+        if isinstance(learner, MultiTaskModule):
+            raise TceemError("An expert gets no task labels. Use a model with a single head.")
+        require_fresh(learner)
+        self.model.learner = suited_to(learner.to(self.device), draft.samples)
+        self.model.learner_classes, draft.on_features = draft.classes, False
+        self.model.train()
+        self.make_optimizer()
+        plugin_rules.restart_early_stopping(self)
+
+    def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
+        if self.draft is not None:
+            self.draft.expert = self._train_expert(self.draft, eval_streams, **kwargs)
+
+    def _train_expert(self, draft: Draft, eval_streams: Any, **kwargs: Any) -> Expert:
+        dataset = self.adapted_dataset
+        trained: list[Any] = []
+        for member in range(self.members):
+            if member:
+                self._new_learner(draft)
+            if self.members > 1:
+                drawn = torch.randint(len(dataset), (len(dataset),))
+                self.adapted_dataset = dataset.subset(drawn.tolist())
+                self.make_train_dataloader(**kwargs)
+            self._speed_up_loader(draft)
+            if self.optimizer is not None:
+                super()._train_exp(self.experience, eval_streams, **kwargs)
+            trained.append(self.model.learner)
+        self.adapted_dataset = dataset
+        # A bootstrap sample repeats rows, which are then not new to the expert.
+        error = draft.first_pass.error if self.members == 1 else None
+        return Expert(freeze(as_one(trained)), draft.classes, draft.architecture, error)
+
+    def _after_forward(self, **kwargs: Any) -> None:
+        if self.draft is not None:
+            self.draft.first_pass.see(self.mb_output, self.mb_y)
+        super()._after_forward(**kwargs)
+
+    def _speed_up_loader(self, draft: Draft) -> None:
+        learner: Any = self.model.learner
+        loader = fast = self.dataloader
+        if isinstance(learner, Head) and draft.base.objective is None:
+            # The frozen features are computed once, and stand in for the inputs.
+            device, backbone = self.device, learner.backbone
+            fast = batched(loader, lambda s: s.samples(device, draft.cache).features_of(backbone))
+        draft.on_features = fast is not loader
+        self.dataloader = fit_for_batch_norm(batched(fast), learner)
+
+    def _after_training_exp(self, **kwargs: Any) -> None:
+        if (draft := self.draft) is not None:
+            records = self._joined(draft)
+            if self.max_experts is not None:
+                own = None if draft.architecture else self.make_expert
+                records = merging.capped(records, self.max_experts, own, self.seed)
+            experience = origin_of(self.experience) or self.experience
+            self.model.records = naming.described_by(experience, records)
+        if (gathered := self._gathered) is not None:
+            self._gathered = (
+                None if gathered.is_whole else replace(gathered, latest=self.model.records)
+            )
+        self._end_task()
+        super()._after_training_exp(**kwargs)
+
+    def _joined(self, draft: Draft) -> TaskSet:
+        assert draft.expert is not None
+        return draft.joined(draft.expert)
+
+    def _end_task(self) -> None:
+        self.model.learner = self.draft = None
+        self.model.learner_classes = self.model.learner_classes.new_zeros(0)
+        if self._seeds is not None:
+            self._seeds.close()
+            self._seeds = None
