@@ -35,6 +35,8 @@ class Baseline:
     needs: tuple[str, ...] = ()
     #: Training settings of its own, in place of the common ones.
     training: dict[str, Any] = field(default_factory=dict)
+    #: It trains no backbone, and reads the experiment's as frozen features.
+    is_frozen: bool = False
 
 
 def _example(stream: Stream) -> torch.Tensor:
@@ -174,5 +176,5 @@ BASELINES = {
     "bic": Baseline(bic, _SAMPLES),
     "generative-replay": Baseline(generative_replay),
     # The batch size does not change SLDA's result, and Avalanche inverts a matrix for each batch.
-    "slda": Baseline(slda, ("pooled statistics",), {"epochs": 1, "batch": 8192}),
+    "slda": Baseline(slda, ("pooled statistics",), {"epochs": 1, "batch": 8192}, is_frozen=True),
 }

@@ -49,7 +49,7 @@ class AGEMPlugin(plugins.AGEMPlugin):
         self.buffers.append(dataset.subset(kept.tolist()))
 
     def sample_from_memory(self) -> Any:
-        memory = torch.utils.data.ConcatDataset(self.buffers)
+        memory: Any = torch.utils.data.ConcatDataset(self.buffers)
         rows = torch.randperm(len(memory))[: self.sample_size]
         return default_collate([memory[row] for row in rows.tolist()])
 

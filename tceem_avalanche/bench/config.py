@@ -42,6 +42,8 @@ def _seed_list(value: Any) -> Any:
 
 
 Texts = Annotated[list[str], BeforeValidator(_comma_list)]
+#: By method, and then by option: the values to try.
+_Grids = dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]]
 
 
 class Experiment(BaseModel):
@@ -57,7 +59,11 @@ class Experiment(BaseModel):
     data_dir: Path | None = None
     out: Path = Path("results")
     training: Training = Training()
-    grid: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = {}
+    backbone: str | None = None
+    size: Count | None = None
+    vary: Annotated[list[Literal["order", "split"]], BeforeValidator(_comma_list)] = []
+    grid: _Grids = {}
+    ablation: _Grids = {}
     labels: dict[str, str] = {}
     strategies: dict[str, str | Callable[..., Any]] = {}
     split: Literal["test", "validation"] = "test"

@@ -8,6 +8,7 @@ from tceem_avalanche import metrics
 from tceem_avalanche.evaluation.outcomes import Outcome, pooled, routed, true_tasks
 from tceem_avalanche.evaluation.plugins import PAD_RATES, measure_attacks, measure_routing
 from tceem_avalanche.metrics.routing import winners
+from tceem_avalanche.results.accuracies import Accuracies
 from tceem_avalanche.streams.stream import Stream
 
 _CURVE_POINTS = 200
@@ -18,31 +19,35 @@ def summarise(
     stream: Stream, by_test_set: list[list[float]], outcomes: list[Outcome], fdr: float
 ) -> dict[str, Any]:
     """`by_test_set` has a row of accuracies per evaluation, and `outcomes` are the last one's."""
-    accuracies, tasks = np.array(by_test_set), list(stream.train)
-    owners = [stream.task_of(name) for name in stream.test]
-    # A task with several test sets counts once; a test set of no task counts on its own.
-    groups = np.array([owner or name for owner, name in zip(owners, stream.test, strict=True)])
-    means = {group: accuracies[:, groups == group].mean(1) for group in dict.fromkeys(groups)}
+    tasks, owners = list(stream.train), [stream.task_of(name) for name in stream.test]
+    tests: dict[str, Any] = {
+        "tasks": tasks,
+        "test_sets": list(stream.test),
+        "test_tasks": owners,
+        "test_domains": [stream.test_tasks.get(name, name) for name in stream.test],
+        "test_sizes": list(map(len, stream.test.values())),
+        "matrix": by_test_set,
+    }
+    accuracies = Accuracies.of(tests)
     bwt = forward = np.nan
-    if len(accuracies) == len(tasks) and set(tasks) <= set(owners):
-        matrix = np.stack([means[task] for task in tasks], 1)
+    if len(by_test_set) == len(tasks) and set(tasks) <= set(owners):
+        by_domain = accuracies.by_domain()
+        matrix = np.stack([by_domain[task] for task in tasks], 1)
         bwt = metrics.backward_transfer(matrix)
         forward = metrics.forward_transfer(matrix, chance=1 / len(stream.classes))
     confidence, correct = pooled(outcomes, "confidence"), pooled(outcomes, "correct")
     routing = measure_routing(outcomes)
     result = {
-        "accuracy": float(np.mean([column[-1] for column in means.values()])),
+        **tests,
+        **accuracies.headlines(),
         "bwt": bwt,
         "forward_transfer": forward,
         "routing_error": routing.get("RoutingError"),
         "true_task_accuracy": routing.get("TrueTaskAccuracy"),
         "ece": metrics.expected_calibration_error(confidence, correct),
         "aurc": metrics.area_under_risk_coverage(confidence, correct),
-        "tasks": tasks,
-        "test_sets": list(stream.test),
-        "test_tasks": owners,
         "synthetic": stream.synthetic,
-        "matrix": by_test_set,
+        "left_out": stream.left_out,
         "reliability": [part.tolist() for part in metrics.reliability(confidence, correct)],
         "risk_coverage": _thinned(*metrics.risk_coverage(confidence, correct)),
     }

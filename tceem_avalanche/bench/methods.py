@@ -9,16 +9,23 @@ from torch import nn
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.baselines import BASELINES, Baseline
+from tceem_avalanche.bench.backbones import (
+    backbone_of,
+    following,
+    on_backbone,
+    require_one_backbone,
+)
 from tceem_avalanche.bench.config import validated
-from tceem_avalanche.bench.own_code import code_digests, imported, own_expert
+from tceem_avalanche.bench.inputs import Inputs
+from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, imported, own_expert
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
 from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.errors import TceemError, unknown_name
-from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.experts.architectures import MLP, Architecture
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.features.auto import Auto, input_kind
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.state import as_needs
 from tceem_avalanche.streams.loading import BatchedLoading
@@ -39,6 +46,7 @@ class Built:
     training: Training
     #: Parts that the strategy relies on without holding them.
     outside: list[Any]
+    expert: Architecture
 
 
 @dataclass(frozen=True)
@@ -50,17 +58,22 @@ class Method:
     training: Training
     options: dict[str, Any]
     baseline: Baseline | None
+    #: The experiment's model is a perceptron on raw inputs, so ``auto`` brings in no backbone.
+    is_from_scratch: bool = False
 
     def describe(self) -> dict[str, Any]:
         """Everything that decides the method's result."""
         code = [part.factory for part in self.parts.values()]
-        options = self.options
+        name, options = self.name, self.options
         if self.baseline is not None:
             code.append(self.baseline.build)
-            if self.name in BASELINES:
+            if self.baseline in BASELINES.values():
                 options = text_options.with_defaults(self.baseline.build, options)
+            else:  # the user's name for it is a label, and changes no result
+                name = getattr(self.baseline.build, "__qualname__", "own")
         return {
-            "name": self.name,
+            "name": name,
+            "from_scratch": self.is_from_scratch,
             "options": options,
             "training": self.training.model_dump(exclude_unset=True),
             **{role: part.describe() for role, part in self.parts.items()},
@@ -70,11 +83,17 @@ class Method:
     def build(self, stream: Stream, seed: int, cache: Cache, **common: Any) -> Built:
         """`common` holds the device and the evaluator."""
         expert: Architecture = self.parts["expert"].create()
-        if self.baseline is not None:
-            return self._build_baseline(self.baseline, expert, stream, cache, common)
-        expert = expert.chosen_for(_first_task(stream, common["device"], cache))
-        training = self.training.over(expert.training)
+        inputs = Inputs(stream, common["device"], cache)
         parts = {role: part.create() for role, part in self.parts.items() if role != "expert"}
+        is_photo = input_kind(inputs.first.first.shape) == "photo"
+        if self.is_from_scratch and is_photo and isinstance(parts.get("features"), Auto):
+            parts["features"] = registry.create("features", "oriented2")
+        if self.baseline is not None:
+            return self._build_baseline(
+                self.baseline, expert, parts.get("features"), inputs, common
+            )
+        expert = expert.chosen_for(inputs.first)
+        training = self.training.over(expert.training)
         strategy = SharingEnsemble(
             settings=self.describe(),
             expert=expert,
@@ -86,36 +105,26 @@ class Method:
             **self.options,
             **common,
         )
-        return Built(strategy, stream, training, [])
+        return Built(strategy, stream, training, [], expert)
 
     def _build_baseline(
         self,
         baseline: Baseline,
         expert: Architecture,
-        stream: Stream,
-        cache: Cache,
+        features: Features | None,
+        inputs: Inputs,
         common: dict[str, Any],
     ) -> Built:
-        def first() -> Samples:
-            return _first_task(stream, common["device"], cache)
-
-        def through(features: Features) -> Stream:
-            outside.append(features)
-            return stream.with_inputs(
-                lambda source: source.samples(common["device"], cache).features_of(features).cpu()
-            )
-
-        outside: list[Any] = []
-        if "features" in self.parts:
-            stream = through(self.parts["features"].create().prepare(first()).for_task(first()))
-            # Features of unit length are too small for a network's usual initialisation and rates.
-            reference = next(iter(stream.train.values())).inputs
-            centre = reference.mean(0)
-            scale = float((reference - centre).std()) or 1.0
-            stream = stream.with_inputs(lambda source: (source.inputs - centre) / scale)
-        expert = expert.chosen_for(first()).prepare(first())
+        if features is not None:
+            inputs.extract(features.prepare(inputs.first).for_task(inputs.first))
+            inputs.rescale()
+        expert = expert.chosen_for(inputs.first)
+        if isinstance(expert, MLP) and expert.features is None:
+            inputs.remove_background()
+        expert = expert.prepare(inputs.first)
         if expert.features is not None:
-            stream = through(expert.features)
+            inputs.extract(expert.features)
+        stream = inputs.stream
         training = self.training.over(expert.training)
         model = expert.network(len(stream.classes), pretrained=True).to(common["device"])
         if "stream" in text_options.parameters(baseline.build):
@@ -125,23 +134,26 @@ class Method:
             optimizer=training.make_optimizer(model.parameters()),
             criterion=nn.CrossEntropyLoss(),
             train_mb_size=training.batch,
-            train_epochs=training.epochs_for(len(first())),
+            train_epochs=training.epochs_for(len(inputs.first)),
             eval_mb_size=256,
             **common,
             **self.options,
         )
         strategy.plugins.append(BatchedLoading())
-        return Built(strategy, stream, training, [*outside, expert])
-
-
-def _first_task(stream: Stream, device: str, cache: Cache) -> Samples:
-    return next(iter(stream.train.values())).samples(device, cache)
+        return Built(strategy, stream, training, [*inputs.used, expert], expert)
 
 
 def parse_method(
-    text: str, training: Training, own: dict[str, Any], chosen: dict[str, Any] | None = None
+    text: str,
+    training: Training,
+    own: dict[str, Any],
+    chosen: dict[str, Any] | None = None,
+    backbone: dict[str, Any] | None = None,
 ) -> Method:
-    """`own` holds the user's strategies by name, and `chosen` one point of a grid."""
+    """`own` holds the user's strategies by name, and `chosen` one point of a grid.
+
+    `backbone` holds the experiment's `backbone_options`.
+    """
     names, written = ([text], {}) if text in own else text_options.parse(text)
     options: dict[str, Any] = {**written, **(chosen or {})}
     name = names[0] if names and names[0] in own else "".join(names[:1]).lower()
@@ -156,10 +168,9 @@ def parse_method(
     settings = training.model_dump(exclude_unset=True, exclude={"expert"})
     settings |= baseline.training if baseline else {}
     settings |= {key: options.pop(key) for key in _SETTINGS if key in options}
-    users = own_expert(training.expert)
-    expert = "auto" if users else str(training.expert)
-    if "expert" in options or name == "direct":
-        users = None
+    common = own_expert(training.expert) or Part("experts", str(training.expert), {})
+    names_expert = "expert" in options
+    expert = "auto" if isinstance(common, OwnExpertPart) else common.name
     if baseline is None:
         fixed = {"expert": "none", "fusion": "direct"} if name == "direct" else {}
         members = {"members": options.pop("members", 1)}
@@ -171,9 +182,21 @@ def parse_method(
         for_parts = {k: options.pop(k) for k in list(options) if k.split(".")[0] in _PART_KEYS}
         parts = parts_from({"expert": expert}, for_parts)
         options = text_options.checked(baseline.build, options, name)
-    if users:
-        parts["expert"] = users
-    return Method(name, parts, validated(Training, settings), options, baseline)
+    backbone = backbone or {}
+    require_one_backbone(common, backbone)
+    if isinstance(common, OwnExpertPart) and not names_expert and name != "direct":
+        parts["expert"] = common
+    parts["expert"] = on_backbone(parts["expert"], backbone)
+    model = on_backbone(common, backbone) if name == "direct" else parts["expert"]
+    if "features" in parts:
+        parts["features"] = following(parts["features"], model, backbone)
+    if baseline and backbone_of(model):
+        if "features" in parts and not names_expert:  # the features take the backbone's place
+            parts["expert"] = Part("experts", "auto", {})
+        elif "features" not in parts and baseline.is_frozen:
+            parts["expert"] = Part("experts", "head", {"features": backbone_of(model)})
+    is_from_scratch = model.factory is MLP and not backbone_of(model)
+    return Method(name, parts, validated(Training, settings), options, baseline, is_from_scratch)
 
 
 def _ensemble_options(members: text_options.Count = 1) -> None:

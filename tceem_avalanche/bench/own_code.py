@@ -24,7 +24,7 @@ _CLASS_TAG = re.compile(rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
 
 
 @dataclass(frozen=True)
-class _OwnExpertPart(Part):
+class OwnExpertPart(Part):
     make: Callable[..., Any]
 
     @property
@@ -43,7 +43,7 @@ def own_expert(given: str | Callable[..., Any]) -> Part | None:
     if isinstance(given, str) and len(text_options.parse(given)[0]) < 2:
         return None
     factory = imported(given, "the expert")
-    part = _OwnExpertPart("experts", getattr(factory, "__name__", "own"), {}, factory)
+    part = OwnExpertPart("experts", getattr(factory, "__name__", "own"), {}, factory)
     part.create()  # so that a bad one fails before any training
     return part
 

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,74 +19,18 @@ from avalanche.training import JointTraining
 from avalanche.training.plugins import EvaluationPlugin
 from threadpoolctl import ThreadpoolController
 
+from tceem_avalanche.bench.backbones import features_among, named
 from tceem_avalanche.bench.measures import summarise
-from tceem_avalanche.bench.methods import Built, Method
-from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.bench.methods import Built
+from tceem_avalanche.bench.workspace import WORKSPACE, Run
 from tceem_avalanche.errors import TceemError, described
 from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
 from tceem_avalanche.evaluation.quiet import SilentLogger, without_deprecations
+from tceem_avalanche.experts.architectures import NoExpert
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import declared_needs, nbytes
-from tceem_avalanche.streams.catalogue import StreamSpec
-from tceem_avalanche.streams.stream import Stream
 
-
-@dataclass(frozen=True)
-class Run:
-    stream: StreamSpec
-    fingerprint: str
-    method: Method
-    seed: int
-    split: str
-    device: str
-    fdr: float
-    threads: int | None
-    loggers: list[str]
-    #: None on a cluster, where the logs come back with the result.
-    log_folder: Path | None
-    #: Tells one call of the experiment from another, whose work must not be reused.
-    token: str
-
-
-class _Workspace:
-    """What a process keeps from one run to the next: the latest stream, and shared work."""
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.cache = Cache(3 * 2**30)
-        self._key: tuple[str, str] | None = None
-        self._streams: dict[str, Stream] = {}
-        self.load_seconds = 0.0
-
-    def load(self, spec: StreamSpec, token: str) -> str:
-        """Load the stream, and return its fingerprint."""
-        self.clear()
-        start = time.perf_counter()
-        self._streams["test"] = spec.load()
-        self.load_seconds = time.perf_counter() - start
-        self._key = token, self._streams["test"].fingerprint
-        return self._key[1]
-
-    def stream(self, run: Run) -> Stream:
-        is_loaded = self._key == (run.token, run.fingerprint)
-        if not is_loaded and self.load(run.stream, run.token) != run.fingerprint:
-            raise TceemError(
-                f"The data of {run.stream.label} on {platform.node()} differs from what the "
-                "experiment began with. Give every machine the same files, and run it again."
-            )
-        if run.split not in self._streams:
-            self._streams[run.split] = self._streams["test"].for_validation()
-        return self._streams[run.split]
-
-    @property
-    def latest(self) -> Stream:
-        return self._streams["test"]
-
-
-WORKSPACE = _Workspace()
 # Random generators and thread counts belong to the process, so its runs must not overlap.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -132,8 +75,12 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
         *(baseline.needs if baseline else ()),
         *declared_needs([strategy.model, built.outside]),
     }
+    has_experts = not isinstance(built.expert, NoExpert)
     return {
         **summarise(stream, matrix, recorder.outcomes, run.fdr),
+        **({} if has_experts else {"true_task_accuracy": None}),
+        "expert": named(built.expert),
+        "features": features_among([strategy.model, built.outside]),
         "seconds": seconds,
         "retained_bytes": retained_bytes(strategy) + nbytes(built.outside),
         "needs": sorted(needs),
@@ -148,14 +95,13 @@ def _learn(built: Built, description: str) -> Iterator[None]:
     """Train on each experience in turn, and pause after evaluating all test sets."""
     benchmark, strategy = built.stream.benchmark(), built.strategy
     sources = list(built.stream.train.values())
-    workers = max(getattr(source.inputs, "workers", 0) for source in sources)
     steps = [(e, len(e.dataset)) for e in benchmark.train_stream]
     if isinstance(strategy, JointTraining):
         steps = [(benchmark.train_stream, sum(map(len, sources)) // len(sources))]
     for experiences, size in track(steps, description):
         strategy.train_epochs = built.training.epochs_for(size)
-        strategy.train(experiences, num_workers=workers)
-        strategy.eval(benchmark.test_stream, num_workers=workers)
+        strategy.train(experiences)
+        strategy.eval(benchmark.test_stream)
         yield
 
 

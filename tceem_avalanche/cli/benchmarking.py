@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tceem_avalanche.cli.printing import print_table
+from tceem_avalanche.cli.printing import echo, print_table
 
 
 def bench(
@@ -26,6 +26,13 @@ def bench(
         str | None,
         Option(help="The model of all methods: a name, or module:function. [default: auto]"),
     ] = None,
+    backbone: Annotated[
+        str | None, Option(help="One backbone for all methods, as in timm/resnet18.a1_in1k.")
+    ] = None,
+    size: Annotated[int | None, Option(help="The backbone's resolution in pixels.")] = None,
+    vary: Annotated[
+        str | None, Option(help="What the seeds also change: order, split, or order,split.")
+    ] = None,
     epochs: Annotated[int | None, Option(help="[default: 4, more for small data]")] = None,
     data_dir: Annotated[
         Path | None, Option(help="A torchvision root. [default: $TCEEM_DATA_DIR or your cache]")
@@ -40,7 +47,8 @@ def bench(
     """Compare methods on streams. Finished runs are stored, and are not run again."""
     from tceem_avalanche.bench.config import Experiment
     from tceem_avalanche.bench.experiment import run_records
-    from tceem_avalanche.report.tables import by_stream, leaderboard, pad_tables
+    from tceem_avalanche.report.leaderboard import leaderboard
+    from tceem_avalanche.report.tables import by_stream, pad_tables
 
     training = {k: v for k, v in {"expert": expert, "epochs": epochs}.items() if v is not None}
     experiment = Experiment.read(
@@ -51,6 +59,9 @@ def bench(
         experiences=experiences,
         domains=domains,
         training=training,
+        backbone=backbone,
+        size=size,
+        vary=vary,
         data_dir=data_dir,
         out=out,
         device=device,
@@ -68,20 +79,29 @@ def bench(
     for table in boards + pad_tables(records)[:1]:
         print_table(table.title, table.header, table.rows, table.text_columns)
         if table.notes:
-            typer.echo(" ".join(table.notes))
-    typer.echo(
-        f"\nResults: {experiment.out / ('report.html' if experiment.report else 'results.csv')}"
-    )
+            echo(" ".join(table.notes))
+    typer.echo()
+    echo(f"Results: {experiment.out / ('report.html' if experiment.report else 'results.csv')}")
     failures = [record for record in records if record.get("error")]
     for run in failures:
         where = f"{run['method']} on {run['stream']}, seed {run['seed']}"
-        typer.echo(f"Failed: {where}: {run['error']}", err=True)
+        echo(f"Failed: {where}: {run['error']}", err=True)
     if failures:
         raise typer.Exit(1)
 
 
-def report(out: Annotated[Path, Argument(help="The results folder.")] = Path("results")) -> None:
+def report(
+    out: Annotated[Path, Argument(help="The results folder.")] = Path("results"),
+    columns: Annotated[
+        str | None, Option(help="The leaderboards' columns, as in domains,accuracy,bwt.")
+    ] = None,
+    sd: Annotated[
+        bool, Option("--sd", help="± is the standard deviation, not the 95% interval.")
+    ] = False,
+) -> None:
     """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
     from tceem_avalanche.report import write_report
+    from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
 
-    typer.echo(write_report(out))
+    chosen = columns.lower().replace(",", " ").split() if columns else DEFAULT_COLUMNS
+    echo(str(write_report(out, chosen, "sd" if sd else "interval")))

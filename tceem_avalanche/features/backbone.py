@@ -80,9 +80,9 @@ def timm_network(
             "Hugging Face hub or its cache: check the name and the network."
         ) from error
     settings = model.pretrained_cfg
-    statistics = (settings["mean"], settings["std"]) if normalise else ()
+    mean, std = (settings["mean"], settings["std"]) if normalise else (0.0, 1.0)
     interpolation = interpolation or settings.get("interpolation", "bilinear")
-    return nn.Sequential(Preprocess(size, *statistics, interpolation=interpolation), model.train())
+    return nn.Sequential(Preprocess(size, mean, std, interpolation=interpolation), model.train())
 
 
 def check_timm_name(name: str) -> None:

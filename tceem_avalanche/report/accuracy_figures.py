@@ -8,33 +8,32 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.special import ndtr, ndtri
 
-from tceem_avalanche.report.canvas import legend, look, one_panel, panels
+from tceem_avalanche.report.canvas import legend, look, one_panel, panels, shortened
 from tceem_avalanche.report.tables import Runs, mean
+from tceem_avalanche.results.accuracies import Accuracies
 from tceem_avalanche.results.store import Record
 
 _NAMED_CELLS = 8
 
 
-def _matrix(runs: list[Record]) -> Any:
-    return 100 * np.mean([run["matrix"] for run in runs], 0)
+def in_first_order(runs: list[Record]) -> list[Record]:
+    """Those whose rows and columns mean the same as the first one's."""
+    return [r for r in runs if all(r[key] == runs[0][key] for key in ("tasks", "test_sets"))]
 
 
 def along_stream(runs: Runs) -> Figure:
-    """Accuracy along the stream"""
-    figure, axes = one_panel("Experiences learned", "Accuracy on the experiences so far (%)")
-    lines = []
+    """Accuracy along the stream; a band is one standard deviation over seeds"""
+    figure, axes = one_panel("Experiences learned", "Accuracy on the domains so far (%)")
     for position, own in enumerate(runs.values()):
-        tasks, owners, matrix = own[0]["tasks"], np.array(own[0]["test_tasks"]), _matrix(own)
-        learned = range(len(tasks) - len(matrix) + 1, len(tasks) + 1)
-        seen = [
-            np.mean(
-                [row[owners == t].mean() for t in [*tasks[:count], None] if t in owners] or np.nan
-            )
-            for count, row in zip(learned, matrix, strict=True)
-        ]
-        lines += axes.plot(learned, seen, **look(position))
+        curves = 100 * np.array([Accuracies.of(run).curve() for run in own])
+        learned = np.arange(-curves.shape[1], 0) + len(own[0]["tasks"]) + 1
+        axes.plot(learned, middle := curves.mean(0), **look(position))
+        if len(own) > 1:
+            half, colour = curves.std(0, ddof=1), look(position)["color"]
+            low, high = np.clip([middle - half, middle + half], 0, 100)
+            axes.fill_between(learned, low, high, color=colour, alpha=0.15, lw=0)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    legend(figure, lines, list(runs))
+    legend(figure, axes.lines, list(runs))
     return figure
 
 
@@ -42,8 +41,10 @@ def heat_map(axes: Axes, values: Any, rows: list[str], columns: list[str]) -> No
     """Percentages as colours, and as numbers if they are few."""
     axes.imshow(values, vmin=0, vmax=100, cmap="Blues", aspect="auto")
     if max(values.shape) <= _NAMED_CELLS:
-        axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", fontsize=7)
-        axes.set_yticks(range(len(rows)), rows, fontsize=7)
+        axes.set_xticks(
+            range(len(columns)), list(map(shortened, columns)), rotation=40, ha="right", fontsize=7
+        )
+        axes.set_yticks(range(len(rows)), list(map(shortened, rows)), fontsize=7)
         for (row, column), value in np.ndenumerate(values):
             text, colour = f"{value:.0f}" * bool(np.isfinite(value)), "w" if value > 60 else "k"
             label = axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=7)
@@ -51,10 +52,10 @@ def heat_map(axes: Axes, values: Any, rows: list[str], columns: list[str]) -> No
 
 
 def matrices(runs: Runs) -> Figure:
-    """Accuracy (%) on each test set (columns) after each experience (rows)"""
+    """Accuracy (%) on each test set (columns) after each experience (rows), in the first order"""
     figure, all_axes = panels(list(runs))
     for axes, own in zip(all_axes, runs.values(), strict=True):
-        matrix = _matrix(own)
+        matrix = 100 * np.mean([run["matrix"] for run in in_first_order(own)], 0)
         heat_map(axes, matrix, own[0]["tasks"][-len(matrix) :], own[0]["test_sets"])
     return figure
 

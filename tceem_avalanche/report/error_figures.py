@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from tceem_avalanche.report.accuracy_figures import heat_map
-from tceem_avalanche.report.canvas import legend, look, one_panel, panels
+from tceem_avalanche.report.accuracy_figures import heat_map, in_first_order
+from tceem_avalanche.report.canvas import legend, line_count, look, one_panel, panels, wrapped
 from tceem_avalanche.report.tables import Runs
 
 
@@ -17,12 +17,13 @@ def error_sources(runs: Runs) -> Figure | None:
     if not (routed := _with_routing(runs)):
         return None
     figure, axes = one_panel("Wrong answers (% of inputs)", "")
-    figure.set_figheight(1.2 + 0.3 * len(routed))
+    names = [wrapped(name, 30) for name in routed]
+    figure.set_figheight(1.2 + len(names) * (0.15 + 0.15 * max(map(line_count, names))))
     errors = [np.mean([run["errors"] for run in own], 0) for own in routed.values()]
     routing, expert = 100 * np.transpose(errors)
     rows = range(len(routed))
     bars = [axes.barh(rows, routing, 0.6), axes.barh(rows, expert, 0.6, left=routing)]
-    axes.set_yticks(rows, list(routed))
+    axes.set_yticks(rows, names)
     axes.invert_yaxis()
     if not np.any(errors):
         axes.set(xlim=(0, 1), title="No wrong answers")
@@ -36,7 +37,7 @@ def routing_confusion(runs: Runs) -> Figure | None:
         return None
     figure, all_axes = panels(list(routed))
     for axes, own in zip(all_axes, routed.values(), strict=True):
-        counts = np.sum([run["confusion"] for run in own], 0)
+        counts = np.sum([run["confusion"] for run in in_first_order(own)], 0)
         totals = counts.sum(1, keepdims=True)
         heat_map(axes, 100 * counts / np.where(totals, totals, np.nan), *[own[0]["tasks"]] * 2)
     return figure

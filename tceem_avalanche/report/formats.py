@@ -1,6 +1,7 @@
 """A table as Markdown or LaTeX, in which users' names stay text."""
 
 import re
+from collections import Counter
 
 from tceem_avalanche.report.tables import Table
 
@@ -39,11 +40,24 @@ def to_markdown(table: Table) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def to_latex(table: Table) -> str:
-    """A table environment for the booktabs package."""
+def _to_latex(table: Table, label: str) -> str:
+    """A table environment for the booktabs package, with the best of each column in bold."""
     columns = "".join("l" if i in table.text_columns else "r" for i in range(len(table.header)))
-    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    cells = [list(map(_latex, row)) for row in (table.header, *table.rows)]
+    for row, column in table.best:
+        cells[row + 1][column] = rf"\textbf{{{cells[row + 1][column]}}}"
+    header, *rows = (" & ".join(row) + r" \\" for row in cells)
     caption = _latex(" ".join([f"{table.title}.", *table.notes]))
-    body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    lines = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{columns}}}", *body]
-    return "\n".join([*lines, r"\end{tabular}", r"\end{table}", ""])
+    lines = [r"\begin{table}", rf"\caption{{{caption}}}", rf"\label{{tab:{label}}}"]
+    lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+
+
+def to_latex(tables: list[Table]) -> str:
+    """Each with a label of its own, made from its title."""
+    seen: Counter[str] = Counter()
+    texts = []
+    for table in tables:
+        seen[label := "-".join(re.findall("[a-z0-9]+", table.title.lower()))] += 1
+        texts.append(_to_latex(table, label + f":{seen[label]}" * (seen[label] > 1)))
+    return "\n".join(texts)

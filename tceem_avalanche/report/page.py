@@ -5,7 +5,7 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from tceem_avalanche.progress import track
 from tceem_avalanche.report import accuracy_figures, error_figures
 from tceem_avalanche.report.canvas import style
 from tceem_avalanche.report.formats import to_latex, to_markdown
-from tceem_avalanche.report.tables import Runs, Table, by_stream, leaderboard, pad_tables
+from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS, leaderboard
+from tceem_avalanche.report.tables import Runs, Spread, Table, by_stream, pad_tables
 from tceem_avalanche.results.store import Record, Store
 
 _SECTIONS: dict[str, list[Callable[[Runs], Figure | None]]] = {
@@ -40,14 +41,24 @@ _SECTIONS: dict[str, list[Callable[[Runs], Figure | None]]] = {
 }
 
 
-def write_report(out: str | os.PathLike[str]) -> Path:
-    """Write report.html, tables.md, tables.tex and figures/*.pdf from the runs stored in `out`."""
+def write_report(
+    out: str | os.PathLike[str],
+    columns: Sequence[str] = DEFAULT_COLUMNS,
+    spread: Spread = "interval",
+) -> Path:
+    """Write report.html, tables.md, tables.tex and figures/*.pdf from the runs stored in `out`.
+
+    `columns` are those of the leaderboards, and `spread` is what ± stands for.
+    """
     folder = Path(out)
     records = [record for record in Store(folder).current() if not record["is_trial"]]
     if not records:
         raise TceemError(f"There are no results in {folder}. Run tceem bench --out {folder} first.")
     streams = [
-        {"table": leaderboard(name, runs), "sections": _figures(runs, folder, f"{number}-{name}")}
+        {
+            "table": leaderboard(name, runs, columns, spread),
+            "sections": _figures(runs, folder, f"{number}-{name}"),
+        }
         for number, (name, runs) in enumerate(track(by_stream(records).items(), "Drawing"), 1)
     ]
     attack_tables = pad_tables(records)
@@ -61,7 +72,7 @@ def write_report(out: str | os.PathLike[str]) -> Path:
     )
     texts = {
         "tables.md": "\n".join(map(to_markdown, tables)),
-        "tables.tex": "\n".join(map(to_latex, tables)),
+        "tables.tex": to_latex(tables),
         "report.html": page,
     }
     for name, text in texts.items():

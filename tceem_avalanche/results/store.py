@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 
 from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.files import replacing
+from tceem_avalanche.results.latest import latest
+from tceem_avalanche.results.migration import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Record: TypeAlias = dict[str, Any]
 
 
@@ -47,29 +49,12 @@ class Store:
             return None
         if is_newer:
             raise TceemError(f"{file} has a newer format than this release. Upgrade the package.")
-        return record
+        return migrated(record)
 
     def current(self) -> list[Record]:
-        """The runs of each stream's latest data and each method's latest settings, in order.
-
-        Other runs stay in the folder, and come back when their experiment is asked for again.
-        """
-        files = (self.folder / "runs").glob("*.json")
-        records = sorted(
-            filter(None, (self.read(f.stem) for f in files)), key=lambda r: r["requested"]
-        )
-        final = [record for record in records if not record["is_trial"]]
-        data = {r["stream"]: (r["config"]["data"], r["config"]["split"]) for r in final}
-        settings = {(r["stream"], r["method"]): r["setting"] for r in final}
-        return [
-            record
-            for record in records
-            if record["is_trial"]
-            or (
-                settings[record["stream"], record["method"]] == record["setting"]
-                and data[record["stream"]] == (record["config"]["data"], record["config"]["split"])
-            )
-        ]
+        """The runs that the tables show, in the order in which they were last asked for."""
+        runs = (self.read(file.stem) for file in (self.folder / "runs").glob("*.json"))
+        return latest(sorted(filter(None, runs), key=lambda run: run["requested"]))
 
 
 def _without_nan(value: Any) -> Any:

@@ -12,11 +12,18 @@ _NUMBERS = (
     *("accuracy", "bwt", "routing_error", "seconds", "retained_bytes", "forward_transfer"),
     *("true_task_accuracy", "ece", "aurc"),
 )
-_COLUMNS = ("stream", "method", "seed", *_NUMBERS, "needs", "split", "grid_point", "error", "key")
+_MORE_NUMBERS = (
+    *("average_accuracy", "unseen_accuracy", "weighted_accuracy", "weighted_average_accuracy"),
+    "left_out",
+)
+_COLUMNS = (
+    *("stream", "method", "seed", *_NUMBERS, "needs", "split", "grid_point", "error", "key"),
+    *(*_MORE_NUMBERS, "expert", "features", "order"),
+)
 
 
 def results_frame(records: list[Record]) -> pd.DataFrame:
-    """One row per run."""
+    """One row per run. An ablation's factors and the user's own metrics are further columns."""
     rows = [
         record
         | {
@@ -24,11 +31,17 @@ def results_frame(records: list[Record]) -> pd.DataFrame:
             "split": record["config"]["split"],
             "grid_point": json.dumps(record["grid_point"]) if record["grid_point"] else "",
             "error": record.get("error"),
+            "left_out": sum(record["left_out"].values()) if "left_out" in record else None,
+            "order": ", ".join(record.get("tasks", ())),
         }
         for record in records
     ]
-    frame = pd.DataFrame(rows, columns=_COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
-    return frame.astype({"retained_bytes": "Int64"})
+    frame = pd.DataFrame(rows, columns=_COLUMNS)
+    frame = frame.astype(dict.fromkeys((*_NUMBERS, *_MORE_NUMBERS), float))
+    further = pd.DataFrame([r.get("factors", {}) | r.get("metrics", {}) for r in records])
+    whole_numbers = {"retained_bytes": "Int64", "left_out": "Int64"}
+    further = further.rename(columns={name: f"{name}_own" for name in _COLUMNS})
+    return pd.concat([frame.astype(whole_numbers), further], axis=1)
 
 
 def pad_frame(records: list[Record]) -> pd.DataFrame:
@@ -47,14 +60,20 @@ def write_tables(store: Store) -> None:
     records = store.current()
     final = [record for record in records if not record["is_trial"]]
     _write_csv(results_frame(final), store.folder / "results.csv")
-    trials = results_frame([record for record in records if record["is_trial"]])
+    tried = [record for record in records if record["is_trial"]]
+    winners = {_point(record) for record in final}
+    trials = results_frame(tried).assign(chosen=[_point(record) in winners for record in tried])
     for name, frame in ("tuning.csv", trials), ("pad.csv", pad_frame(final)):
         if len(frame):
             _write_csv(frame, store.folder / name)
+
+
+def _point(record: Record) -> str:
+    return json.dumps([record["config"]["data"], record["config"]["method"]], sort_keys=True)
 
 
 def _write_csv(frame: pd.DataFrame, file: Path) -> None:
     texts = frame.select_dtypes(exclude=["number", "bool"])
     safe = texts.map(lambda cell: spreadsheet_text(cell) if isinstance(cell, str) else cell)
     with replacing(file) as temporary:
-        frame.assign(**safe).to_csv(temporary, index=False)
+        frame.assign(**safe).rename(columns=spreadsheet_text).to_csv(temporary, index=False)

@@ -131,7 +131,8 @@ def test_only_what_is_missing_or_changed_runs(tmp_path, monkeypatch):
     for change in {}, {}, {"seeds": 2}, {"experiences": 2}, {"training": {"epochs": 1}}, {}:
         run_experiment(**settings | change)
     assert runs == [0, 1, 0, 0]
-    assert len(pd.read_csv(tmp_path / "results.csv")) == 2
+    shown = pd.read_csv(tmp_path / "results.csv")["stream"].value_counts().to_dict()
+    assert shown == {"split-digits (experiences=3)": 2, "split-digits (experiences=2)": 1}
 
 
 def test_a_grid_is_chosen_on_training_data_alone(tmp_path):
@@ -142,6 +143,7 @@ def test_a_grid_is_chosen_on_training_data_alone(tmp_path):
     assert list(trials["split"]) == ["validation"] * 2
     assert list(frame["grid_point"]) == [trials["grid_point"][trials["accuracy"].idxmax()]] * 2
     assert list(frame["split"]) == ["test"] * 2
+    assert list(trials["chosen"]) == [False, True]
 
 
 def test_the_validation_stream_divides_the_training_data():

@@ -1,9 +1,12 @@
 import csv
 import json
+import os
 import re
 import shutil
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
+from statistics import mean, stdev
 
 import pytest
 from hypothesis import given
@@ -14,9 +17,12 @@ from toys import write_images
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.report import write_report
+from tceem_avalanche.report.leaderboard import leaderboard
 from tceem_avalanche.report.statistics import half_interval, paired_p_value
-from tceem_avalanche.report.tables import by_stream, leaderboard
+from tceem_avalanche.report.tables import by_stream
 from tceem_avalanche.results.store import Store
+from tceem_avalanche.streams.catalogue import StreamSpec
+from tceem_avalanche.streams.own import own_stream
 
 NAMES = ["<script>", "=1+1", "a_b&c", "$\\x$"]
 STORED = Path(__file__).parents[1] / "fixtures/results-1"
@@ -89,6 +95,44 @@ def test_newer_or_missing_results_are_explained(tmp_path):
     with pytest.raises(TceemError, match="no results"):
         write_report(tmp_path)
     (tmp_path / "runs").mkdir()
-    (tmp_path / "runs/x.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "runs/x.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(TceemError, match="newer format"):
         write_report(tmp_path)
+
+
+def test_format_1_results_gain_the_average_and_keep_their_own_figures():
+    for run in Store(STORED).current():
+        stored = json.loads((STORED / f"runs/{run['key']}.json").read_text())
+        assert stored.items() <= run.items()
+        (first, _), last = stored["matrix"]
+        assert run["average_accuracy"] == pytest.approx((first + sum(last) / 2) / 2)
+
+
+def test_chosen_columns_with_the_best_in_bold(tmp_path, cli):
+    shutil.copytree(STORED, out := tmp_path / "out")
+    cli("report", out, "--columns", "domains,accuracy", "--sd")
+    ((_, runs),) = by_stream(Store(out).current()).items()
+    ours = [100 * run["accuracy"] for run in runs["tceem"]]
+    latex = (out / "tables.tex").read_text()
+    assert r"Method & sensor-a & sensor-b & Accuracy \% \\" in latex
+    assert rf"\textbf{{{mean(ours):.2f} $\pm$ {stdev(ours):.2f}}}" in latex
+    labels = re.findall(r"\\label{(.*)}", latex)
+    assert len(set(labels)) == latex.count(r"\begin{table}") == 3
+    with pytest.raises(TceemError, match="Did you mean 'bwt'"):
+        write_report(out, ["btw"])
+
+
+def test_odd_names_are_escaped_and_left_out_samples_are_counted(tmp_path, cli, monkeypatch):
+    data = tmp_path / os.fsdecode(b"caf\xe9\x1b[2J")
+    write_images(data / "a\x07")
+    stream = replace(own_stream(data), left_out={"copies": 9, "shared subjects": 5})
+    monkeypatch.setattr(StreamSpec, "load", lambda _: stream)
+    (config := tmp_path / "c.toml").write_text('labels = { naive = "x\\u001b[31m\\ny" }')
+    out = tmp_path / "out"
+    done = cli("bench", config, "--stream", data, "--methods", "naive", "--epochs", 1, "--out", out)
+    names = "results.csv", "report.html", "tables.md", "tables.tex"
+    texts = [done.output, *((out / name).read_text() for name in names)]
+    assert not re.search("[\x00-\x09\x0b-\x1f]", "".join(texts))
+    (row,) = csv.DictReader(texts[1].splitlines())
+    assert (row["stream"], row["method"]) == (r"caf\xe9\x1b[2J", r"x\x1b[31m\ny")
+    assert row["left_out"] == "14" and "Left out of testing: 9 (copies)" in texts[2]

@@ -3,7 +3,7 @@ from livdet_layouts import write_livdet_layouts
 
 from tceem_avalanche import TceemError, make_stream
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.bench.experiment import PAD_METHODS
+from tceem_avalanche.bench.plan import PAD_METHODS
 from tceem_avalanche.errors import TceemWarning
 from tceem_avalanche.report.tables import pad_tables
 from tceem_avalanche.results.store import Store
