@@ -1,40 +1,28 @@
-"""Decoding image files into tensors in [0, 1]."""
+"""Image files as tensors in [0, 1]."""
 
-import hashlib
-import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from multiprocessing import current_process
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset
 
+from tceem_avalanche.data.decoding import UnreadableError, decoded
+from tceem_avalanche.data.depth import FULL_RANGES, Ranges, value_range
 from tceem_avalanche.data.records import Iris, Record
-from tceem_avalanche.errors import TceemError, listed
-from tceem_avalanche.progress import track
+from tceem_avalanche.data.samples import LazyInputs
+from tceem_avalanche.errors import TceemError
 
 T = TypeVar("T")
 
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
-IRIS_MARGIN = 5
-#: What Pillow raises for a missing, damaged or oversized file.
-UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
 _THREADS_FROM_BYTES = 8192
-_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
-_DEEP_MODES = {"I": 65535, "I;16": 65535, "I;16B": 65535, "I;16L": 65535, "F": 1}
-
-
-class Inspected(NamedTuple):
-    digest: str
-    size: tuple[int, int]
-    is_grey: bool
+_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -46,89 +34,48 @@ class ImageFormat:
     width: int
     mean: float | Sequence[float] = 0.0
     std: float | Sequence[float] = 1.0
+    #: Black and white for images of more than 8 bits.
+    ranges: Ranges = field(default_factory=lambda: FULL_RANGES)
 
-    @classmethod
-    def suiting(cls, images: Sequence[Inspected], side: int | None = None) -> "ImageFormat":
-        """Photos become 224 px in colour. Small images keep their size, or 32 px if it varies."""
-        sizes = {image.size for image in images}
-        is_small = max(map(max, sizes)) <= SMALL_IMAGE
-        width, height = sizes.pop() if len(sizes) == 1 else (32, 32)
-        if side or not is_small:
-            width = height = side or PHOTO_SIDE
-        is_grey = max(width, height) <= SMALL_IMAGE and all(image.is_grey for image in images)
-        return cls(1 if is_grey else 3, height, width)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, self.height, self.width
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        return {"mean": self.mean, "std": self.std, "ranges": self.ranges}
 
     def read(self, record: Record) -> Tensor:
         return self.decode(record.path, record.iris)
 
     def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
-        """`source` is a path, bytes or a PIL image."""
-        if isinstance(source, Image.Image):
-            return self._tensor(_upright(source.copy(), iris))
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as opened:
-            if iris is None:  # lets JPEG decode at a fraction of its size
-                opened.draft(None, (2 * max(self.width, self.height),) * 2)
-            return self._tensor(_upright(opened, iris))
-
-    def _tensor(self, image: Image.Image) -> Tensor:
-        full_scale = _DEEP_MODES.get(image.mode, 255)
-        if image.mode in _DEEP_MODES:
-            image = Image.fromarray(np.asarray(image, dtype=np.float32))
-        else:
-            if image.has_transparency_data:
-                white = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(white, image.convert("RGBA"))
-            image = image.convert("L" if self.channels == 1 else "RGB")
-        image = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
+        """`source` is a path, bytes or a PIL image. Raises `UnreadableError`."""
+        image = decoded(source, iris, draft=2 * max(self.width, self.height))
+        bands, (black, white) = image.bands, (0.0, 255.0)
+        if image.extent:
+            try:
+                black, white = value_range(image.extent, self.ranges)
+            except TceemError as error:
+                raise UnreadableError(str(error)) from None
+        elif self.channels == 1:
+            bands = [bands[0].convert("L")]
+        if image.white_is_zero:
+            black, white = white, black
+        resized = [
+            band.resize((self.width, self.height), Image.Resampling.BILINEAR) for band in bands
+        ]
         # NumPy, not torch: this runs in many threads, each of which would start torch's own.
-        values = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-        values = np.broadcast_to(values, (self.channels, self.height, self.width))
-        scaled = np.divide(values, full_scale, dtype=np.float32, order="C")
+        values = np.dstack([np.asarray(band) for band in resized])
+        if values.shape[2] > self.channels:
+            values = values @ _LUMA[:, None]
+        values = np.broadcast_to(values.transpose(2, 0, 1), self.shape)
+        scaled = np.subtract(values, black, dtype=np.float32, order="C")
+        scaled /= np.float32(white - black)
         scaled.clip(0, 1, out=scaled)
         if (self.mean, self.std) != (0, 1):
             scaled -= np.reshape(self.mean, (-1, 1, 1))
             scaled /= np.reshape(self.std, (-1, 1, 1))
         return torch.from_numpy(scaled)
-
-
-def _upright(image: Image.Image, iris: Iris | None) -> Image.Image:
-    image.load()
-    ImageOps.exif_transpose(image, in_place=True)
-    if iris is None:
-        return image
-    x, y, radius = iris
-    if not (0 <= x < image.width and 0 <= y < image.height):
-        raise ValueError(f"the iris centre ({x:g}, {y:g}) lies outside the image")
-    reach = radius + IRIS_MARGIN
-    return image.crop((round(x - reach), round(y - reach), round(x + reach), round(y + reach)))
-
-
-def why_unreadable(error: BaseException) -> str:
-    if isinstance(error, Image.UnidentifiedImageError):
-        return "not an image in a known format"
-    return getattr(error, "strerror", None) or str(error)
-
-
-def _inspect(record: Record) -> Inspected | str:
-    try:
-        content = record.path.read_bytes()
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
-            if record.iris is None:
-                opened.draft(None, (2 * SMALL_IMAGE,) * 2)
-            image = _upright(opened, record.iris)
-            is_grey = max(image.size) <= SMALL_IMAGE and _is_grey(image)
-    except UNREADABLE as error:
-        return f"{record} ({why_unreadable(error)})"
-    digest = hashlib.sha256(content + repr(record.iris).encode()).hexdigest()
-    return Inspected(digest, image.size, is_grey)
-
-
-def _is_grey(image: Image.Image) -> bool:
-    if image.mode == "L":
-        return True
-    colours = np.asarray(image.convert("RGB"))
-    return bool((colours == colours[..., :1]).all())
 
 
 def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
@@ -137,28 +84,12 @@ def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iter
     if max(sizes, default=0) < _THREADS_FROM_BYTES:
         yield from map(decode, records)
         return
-    with ThreadPoolExecutor(loader_workers() + 1) as pool:
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for start in range(0, len(records), 256):
             yield from pool.map(decode, records[start : start + 256])
 
 
-def inspect_images(records: Sequence[Record]) -> list[Inspected]:
-    """Decode every image once, and list all that are missing or damaged."""
-    found = list(track(decode_all(_inspect, records), "Checking images", len(records)))
-    if problems := [result for result in found if isinstance(result, str)]:
-        raise TceemError(
-            f"{len(problems)} of {len(records)} images are missing or cannot be read. Repair or "
-            f"remove them:{listed(problems, most=100)}"
-        )
-    return [result for result in found if isinstance(result, Inspected)]
-
-
-def loader_workers() -> int:
-    """Processes that decode while the main one computes."""
-    return min(4, max(1, (os.cpu_count() or 1) // 2))
-
-
-class ImageFiles(Dataset[Tensor]):
+class ImageFiles(LazyInputs):
     """Images that are decoded when they are asked for."""
 
     def __init__(self, records: list[Record], digests: list[str], shape: ImageFormat) -> None:
@@ -168,18 +99,17 @@ class ImageFiles(Dataset[Tensor]):
         return len(self.records)
 
     def __getitem__(self, index: int) -> Tensor:
-        return self.shape.read(self.records[index])
+        return self._read(self.records[index])
 
-    def read(self, rows: list[int]) -> Tensor:
-        return torch.stack(list(decode_all(self.shape.read, [self.records[row] for row in rows])))
+    def read(self, rows: Sequence[int]) -> Tensor:
+        """These images as one batch."""
+        return torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
 
-    def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
-        return map(self.read, batches)
-
-    @property
-    def workers(self) -> int:
-        # A worker of a process pool or a cluster may not start processes of its own.
-        return 0 if current_process().name != "MainProcess" else loader_workers()
+    def _read(self, record: Record) -> Tensor:
+        try:
+            return self.shape.read(record)
+        except UnreadableError as error:
+            raise TceemError(f"Cannot read {record} ({error}).") from None
 
     @property
     def fingerprint(self) -> str:
@@ -195,4 +125,4 @@ class ImageFiles(Dataset[Tensor]):
         size = 4 * len(self) * shape.channels * shape.height * shape.width
         if max(shape.height, shape.width) > SMALL_IMAGE or size > most_bytes:
             return self
-        return torch.stack([shape.read(record) for record in self.records])
+        return self.read(range(len(self)))

@@ -17,28 +17,33 @@ _ATTACK_TYPES = {
 }
 
 
-def looks_like_pad(records: Sequence[Record]) -> bool:
+def are_pad_labels(labels: Iterable[str], has_attack_types: bool) -> bool:
     """Whether the labels include bona fide and attack, or one of them beside attack types."""
-    names = {"".join(words(label)) for label in {record.label for record in records}}
-    signs = names & _BONA_FIDE, names & _ATTACK, any(record.attack_type for record in records)
-    return sum(map(bool, signs)) >= 2
+    names = {"".join(words(label)) for label in labels}
+    return sum(map(bool, (names & _BONA_FIDE, names & _ATTACK, has_attack_types))) >= 2
+
+
+def pad_label(
+    label: str, attack_type: str, attacks: Iterable[str], place: object
+) -> tuple[str, str]:
+    """One of `PAD_CLASSES`, and the attack type. `attacks` are further names of attack types."""
+    parts, declared = words(label), {"".join(words(name)) for name in attacks}
+    if "".join(parts) in _BONA_FIDE:
+        return PAD_CLASSES[0], ""
+    if "".join(parts) in declared or (parts and set(parts) <= _ATTACK | _ATTACK_TYPES):
+        return PAD_CLASSES[1], " ".join(words(attack_type) or parts)
+    raise TceemError(
+        f"Cannot tell whether the label {label!r} ({place}) is bona fide or an attack. Spell it "
+        "Live or Spoof. For a stream, attacks=NAME declares an attack type. If this is not attack "
+        "detection, give pad=false, or --no-pad to learn."
+    )
+
+
+def pad_class(label: str) -> str:
+    """The one of `PAD_CLASSES` that a checkpoint's output stands for."""
+    return pad_label(label, "", (), "--classes")[0]
 
 
 def with_pad_labels(records: Sequence[Record], attacks: Iterable[str] = ()) -> list[Record]:
-    """`records` labelled with `PAD_CLASSES`. `attacks` are further names of attack types."""
-    declared = {"".join(words(name)) for name in attacks}
-    result = []
-    for record in records:
-        parts = words(record.label)
-        if "".join(parts) in _BONA_FIDE:
-            result.append(replace(record, label=PAD_CLASSES[0], attack_type=""))
-        elif "".join(parts) in declared or (parts and set(parts) <= _ATTACK | _ATTACK_TYPES):
-            kind = " ".join(words(record.attack_type) or parts)
-            result.append(replace(record, label=PAD_CLASSES[1], attack_type=kind))
-        else:
-            raise TceemError(
-                f"Cannot tell whether the label {record.label!r} ({record}) is bona fide or an "
-                "attack. Spell it Live or Spoof. For a stream, attacks=NAME declares an attack "
-                "type. If this is not attack detection, give pad=false, or --no-pad to learn."
-            )
-    return result
+    labelled = ((r, pad_label(r.label, r.attack_type, attacks, r)) for r in records)
+    return [replace(r, label=label, attack_type=kind) for r, (label, kind) in labelled]

@@ -1,13 +1,31 @@
 """One image of a user's data, and the words that such data is described in."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm"}
+import numpy as np
+
+from tceem_avalanche.files import printable
+
+#: Endings of image files, also of those that are not decoded: these get an error, not silence.
+IMAGE_ENDING = re.compile(
+    r"\.(a?png|p?jpe?g?|jf?if|bmp|dib|tiff?|webp|gif|p[bgnp]m"
+    r"|hei[cf]|avif|jp2|j2k|jxl|tga|exr|psd|dcm|dicom|dng|cr[23]|nef|arw|orf|raf|rw2)$",
+    re.IGNORECASE,
+)
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
+_SPLITS = {
+    TRAIN: "train(ing)?(val)?|trn",
+    VALIDATION: "val(id(at(e|ion))?)?|dev(el(opment)?)?|calib(ration)?",
+    TEST: "(public|private|final)?test(ing)?|tst|eval(uat(e|ion))?|h[oe]ldout",
+    "test-known": "(test)?known|k(nown)?test",
+    "test-unknown": "(test)?unknown|u(nknown)?test",
+}
+_AFTER_SPLIT = "(set|data(set)?|split|images?|imgs?|files|samples)?[0-9]*"
 #: The iris's x, y and radius in pixels.
 Iris = tuple[float, float, float]
 
@@ -36,15 +54,38 @@ def words(text: str) -> list[str]:
 @lru_cache(maxsize=1024)
 def split_name(text: str) -> str | None:
     """train, validation, test, test-known or test-unknown, from any usual spelling."""
-    spellings = {
-        TRAIN: "train(ing)?",
-        VALIDATION: "val(id(ation)?)?|dev",
-        TEST: "test(ing)?",
-        "test-known": "(test)?known|k(nown)?test",
-        "test-unknown": "(test)?unknown|u(nknown)?test",
-    }
     plain = "".join(words(text))
-    return next((name for name, form in spellings.items() if re.fullmatch(form, plain)), None)
+    fitting = (s for s, form in _SPLITS.items() if re.fullmatch(f"({form}){_AFTER_SPLIT}", plain))
+    return next(fitting, None)
+
+
+def surely_split(text: str) -> bool:
+    """Whether `text` names a split even on its own, which "known" and "unknown" do not."""
+    return bool(split_name(text)) and words(text) not in (["known"], ["unknown"])
+
+
+def split_names(names: Iterable[str]) -> dict[str, str]:
+    """The split of each name that has one, judged beside the others.
+
+    seg_train is a split beside seg_test, and eval is the validation set beside test.
+    """
+    names = list(names)
+    spelled = {name: name for name in names if split_name(name)}
+    alike: dict[tuple[str, ...], dict[str, str]] = {}
+    for name in names:
+        if len(found := list(filter(surely_split, words(name)))) == 1:
+            rest = tuple(word for word in words(name) if word != found[0])
+            alike.setdefault(rest, {})[name] = found[0]
+    for family in alike.values():
+        if (kinds := set(map(split_name, family.values()))) - {TRAIN} and TRAIN in kinds:
+            spelled = family | spelled
+    splits = {name: split_name(word) or "" for name, word in spelled.items()}
+    evals = {name for name, word in spelled.items() if words(word)[0].startswith("eval")}
+    if {split for name, split in splits.items() if name not in evals} & {TEST, VALIDATION} == {
+        TEST
+    }:
+        splits |= dict.fromkeys(evals, VALIDATION)
+    return splits
 
 
 def natural_order(name: str) -> list[str | int]:
@@ -53,7 +94,30 @@ def natural_order(name: str) -> list[str | int]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
+def clean_name(text: str) -> str:
+    """A name from a file or folder, composed (NFC), evenly spaced and safe to print."""
+    visible = re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text)
+    return printable(" ".join(unicodedata.normalize("NFC", visible).split()))
+
+
+def name_key(name: str) -> str:
+    """Equal for names that differ in case, Unicode form, spacing or a whole number's spelling.
+
+    >>> name_key("Cafe\u0301 ") == name_key("caf\u00e9"), name_key("1.0") == name_key("01")
+    (True, True)
+    """
+    text = unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("\u2212", "-")
+    number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,]0+)?", text)
+    return number.expand(r"\1\2") if number else text
+
+
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
-    """For each name, the first of the names that differ from it in case only."""
+    """For each name, the first of the names that are the same by `name_key`."""
     first: dict[str, str] = {}
-    return {name: first.setdefault(name.casefold(), name) for name in names}
+    return {name: first.setdefault(name_key(name), name) for name in dict.fromkeys(names)}
+
+
+def numbered(values: Iterable[Hashable]) -> np.ndarray:
+    """0 for the first value and its equals, 1 for the next, and so on."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)

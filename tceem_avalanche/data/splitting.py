@@ -1,71 +1,85 @@
-"""Dividing a user's images into training and test sets, and checking a given division."""
+"""Dividing a user's data into training and test sets, so that no test sample was trained on."""
 
-import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from tceem_avalanche.data.holdout import stratified_split
-from tceem_avalanche.data.records import TEST, TRAIN, Record
-from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.records import TEST, TRAIN, VALIDATION, numbered
+from tceem_avalanche.errors import TceemError, listed
 
 TEST_SHARE = 0.2
+COPIES, SUBJECTS = "copies of training samples", "samples of training subjects"
 
 
-def with_splits(records: Sequence[Record], digests: Sequence[str], seed: int) -> list[Record]:
-    """Give a split to the domains that have none. A subject or a copied file stays on one side."""
-    divided = {record.domain for record in records if record.split}
-    if strays := [record for record in records if record.domain in divided and not record.split]:
+def with_splits(data: Labelled, seed: int) -> Labelled:
+    """Give a split to the domains that have none. A subject or a copy stays on one side.
+
+    Where the given splits have no test set, their validation sets become that.
+    """
+    split, domains = data.split.copy(), numbered(data.domain)
+    is_open = split == ""
+    if len(strays := np.flatnonzero(is_open & np.isin(domains, domains[~is_open]))):
         raise TceemError(
-            f"The domain {strays[0].domain!r} has a train/test split, but these images are on "
-            f"neither side. Give them one:{listed(list(map(str, strays)))}"
+            f"The domain {data.domain[strays[0]]!r} has a train/test split, but these "
+            f"{data.inputs.noun} are on neither side. Give them one:"
+            + listed([data.inputs.place(row) for row in strays])
         )
-    rows = [row for row, record in enumerate(records) if not record.split]
-    result = list(records)
-    if rows:
-        tested = {rows[place] for place in _test_rows([records[row] for row in rows], seed)}
-        trained = {digests[row] for row in rows if row not in tested}
-        for row in rows:
-            is_copy = digests[row] in trained and not records[row].subject
-            split = TEST if row in tested and not is_copy else TRAIN
-            result[row] = replace(records[row], split=split)
-        trainable = {record.domain for record in result if record.split == TRAIN}
-        if untrained := {records[row].domain for row in rows} - trainable:
+    if set(split) <= {"", TRAIN, VALIDATION}:
+        split[split == VALIDATION] = TEST
+    if len(rows := np.flatnonzero(is_open)):
+        if any(data.subject[rows]) and len(nameless := rows[data.subject[rows] == ""]):
             raise TceemError(
-                f"All subjects of the domain {untrained.pop()!r} fell on the test side. Add a "
-                "split column, or try another seed for the stream."
+                f"{data.inputs.place(nameless[0])} names no subject. Name one in every row, or in "
+                "none."
             )
-    _warn_of_leaks(result, digests)
-    return result
+        groups = data.groups()
+        strata = _strata(data.domain[rows], data.label[rows])
+        linked = None if groups is None else torch.from_numpy(groups[rows])
+        split[rows] = TRAIN
+        split[rows[stratified_split(strata, TEST_SHARE, seed, linked)[1].numpy()]] = TEST
+        if groups is not None and len(bare := np.setdiff1d(domains[rows], domains[split == TEST])):
+            raise TceemError(
+                f"The domain {data.domain[domains == bare[0]][0]!r} has too few subjects or "
+                f"distinct {data.inputs.noun} to test on some and train on others. Add more; or, "
+                "if a subject may be on both sides, remove the subject column."
+            )
+    return replace(data, split=split)
 
 
-def _test_rows(records: list[Record], seed: int) -> list[int]:
-    strata = np.unique([repr((r.domain, r.label)) for r in records], return_inverse=True)[1]
-    if not any(record.subject for record in records):
-        return stratified_split(torch.from_numpy(strata), TEST_SHARE, seed)[1].tolist()
-    from sklearn.model_selection import StratifiedGroupKFold
-
-    if nameless := [record for record in records if not record.subject]:
-        raise TceemError(f"{nameless[0].row} names no subject. Name one in every row, or in none.")
-    subjects = [record.subject.casefold() for record in records]
-    folds = min(round(1 / TEST_SHARE), len(set(subjects)), np.bincount(strata).max())
-    if folds < 2:
-        raise TceemError("There are too few subjects or images to test on. Add a split column.")
-    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
-    with warnings.catch_warnings(action="ignore"):  # of classes with fewer images than folds
-        return next(splitter.split(strata, strata, subjects))[1].tolist()
+def _strata(domains: np.ndarray, labels: np.ndarray) -> torch.Tensor:
+    """A number for each pair of domain and class, whatever the order of the rows."""
+    numbers = numbered(zip(domains, labels, strict=True))
+    names = [repr((domains[row], labels[row])) for row in np.unique(numbers, return_index=True)[1]]
+    return torch.from_numpy(np.unique(names, return_inverse=True)[1][numbers])
 
 
-def _warn_of_leaks(records: Sequence[Record], digests: Sequence[str]) -> None:
-    pairs = list(zip(records, digests, strict=True))
-    trained = {digest: record for record, digest in pairs if record.split == TRAIN}
-    leaks = [
-        f"{record} = {trained[digest]}"
-        for record, digest in pairs
-        if record.split.startswith(TEST) and digest in trained
-    ]
-    if leaks:
-        message = f"{len(leaks)} images are in both train and test, which flatters every method:"
-        warnings.warn(message + listed(leaks, most=5), TceemWarning, stacklevel=2)
+def without_leaks(data: Labelled) -> tuple[Labelled, dict[str, int]]:
+    """Without the test and validation samples that a model would have seen, and their counts.
+
+    A sample is seen if it, or its subject, is in the training data of any domain. Calibration
+    sees the validation data, so that counts against the test data too.
+    """
+    stage = np.where(data.is_training, 0, np.where(data.split == VALIDATION, 1, 2))
+    subjects = np.where(
+        data.subject == "", len(data) + np.arange(len(data)), numbered(data.subject)
+    )
+    kept, left_out = np.ones(len(data), dtype=bool), {}
+    for reason, numbers in (COPIES, data.inputs.copies()), (SUBJECTS, subjects):
+        earliest = np.full(numbers.max() + 1, 2)
+        np.minimum.at(earliest, numbers, stage)
+        if len(leaks := np.flatnonzero(kept & (earliest[numbers] < stage))):
+            kept[leaks], left_out[reason] = False, len(leaks)
+    domains = numbered(data.domain)
+    if len(emptied := np.setdiff1d(domains[stage == 2], domains[kept & (stage == 2)])):
+        first = int(np.argmax((domains == emptied[0]) & (stage == 2)))
+        raise TceemError(
+            f"Nothing is left to test the domain {data.domain[first]!r} on: all its test "
+            f"{data.inputs.noun} are {' or '.join(left_out)}, such as {data.inputs.place(first)}. "
+            "Split the data anew, or remove its split to have a clean one made."
+            + " If a subject may be on both sides, remove the subject column."
+            * (SUBJECTS in left_out)
+        )
+    return data.subset(np.flatnonzero(kept)), left_out

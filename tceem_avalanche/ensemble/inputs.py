@@ -7,7 +7,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.images import UNREADABLE, ImageFormat, why_unreadable
+from tceem_avalanche.data.decoding import UnreadableError
+from tceem_avalanche.data.formats import input_format
+from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
@@ -32,17 +34,7 @@ def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
 
 
 def image_format(ensemble: Any) -> ImageFormat:
-    shape = ensemble.input_shape
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise TceemError(
-            f"This model takes inputs of the shape {shape}, not images. Give it tensors, in Python."
-        )
-    if not ensemble.preprocessing:
-        raise TceemError(
-            "This model was trained in Python, and does not say how image files become its "
-            'inputs. Set ensemble.preprocessing = {"mean": 0, "std": 1} and save it again.'
-        )
-    return ImageFormat(*shape, **ensemble.preprocessing)
+    return input_format(ensemble.input_shape, ensemble.preprocessing)
 
 
 def given_images(inputs: Any) -> list[Any]:
@@ -69,8 +61,6 @@ class GivenImages(LazyInputs):
         image = self.images[index]
         try:
             return self.shape.decode(image)
-        except UNREADABLE as error:
+        except UnreadableError as error:
             name = image if isinstance(image, str | os.PathLike) else f"image {index}"
-            raise TceemError(
-                f"Cannot read {name} ({why_unreadable(error)}). Leave it out."
-            ) from None
+            raise TceemError(f"Cannot read {name} ({error}). Leave it out.") from None

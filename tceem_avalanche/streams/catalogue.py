@@ -10,6 +10,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from tceem_avalanche import options as text_options
+from tceem_avalanche.data.records import clean_name
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.streams import livdet, standard
 from tceem_avalanche.streams.own import own_stream
@@ -66,7 +67,7 @@ def stream_specs(
         loader = STREAMS[key]
     elif (path := Path(name).expanduser().absolute()).exists():
         loader, options = own_stream, {**options, "path": path}
-        label = path.resolve().name + text.removeprefix(name)
+        label = clean_name(path.resolve().name + text.removeprefix(name))
     else:
         error = unknown_name("stream", name, [*STREAMS, *TABLES])
         raise TceemError(f"{error} Or give the path of a folder or a manifest that exists.")
@@ -74,7 +75,8 @@ def stream_specs(
     if "data_dir" in accepted:
         options["data_dir"] = data_folder(data_dir)
     if "experiences" in accepted:
-        options, experiences = {"experiences": experiences or 5, **options}, None
+        default = accepted["experiences"].default
+        options, experiences = {"experiences": experiences or default, **options}, None
     elif "experiences" in options:
         experiences = text_options.checked(
             Stream.first, {"count": options.pop("experiences")}, name
@@ -98,7 +100,7 @@ def make_stream(
     experiences: int | None = None,
     **options: Any,
 ) -> Any:
-    """The Avalanche benchmark for a stream's name, a folder of domains or a manifest.
+    """The Avalanche benchmark for a stream's name, a folder, a manifest or a table.
 
     Examples
     --------

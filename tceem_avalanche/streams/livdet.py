@@ -6,12 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tceem_avalanche.data.folders import image_files, read_domain
+from tceem_avalanche.data.folders import folder_domain, image_files
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, with_pad_labels
-from tceem_avalanche.data.records import TEST, TRAIN, Record, split_name, words
+from tceem_avalanche.data.records import TEST, TRAIN, Record, clean_name, split_name, words
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
 from tceem_avalanche.options import Count, Names
-from tceem_avalanche.streams.own import from_records
+from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream
 
 Subset = Literal["clarkson", "warsaw", "notre-dame", "iiitd-wvu"]
@@ -37,12 +39,12 @@ def livdet_2017(
 ) -> Stream:
     """LivDet-Iris 2017: your first task if given, then one subset, or all four in sequence."""
     root = root or data_dir / "LivDet-Iris-2017"
-    records = with_pad_labels(read_domain(first, "first"), attacks) if first else []
+    records = with_pad_labels(_read_domain(first, "first"), attacks) if first else []
     for name in [second] if second else get_args(Subset):
         subset = with_pad_labels(_read_subset(root, name), attacks)
         _compare_counts(subset, name)
         records += subset
-    return from_records(records, PAD_CLASSES, size)
+    return stream_of(Labelled.of_images(records), PAD_CLASSES, size)
 
 
 def livdet_2020(
@@ -53,10 +55,10 @@ def livdet_2020(
     name = _name(Path(second[0])) if len(second) == 1 else "combined"
     for path in second:
         records += _training_set(Path(path), "second" if name == "first" else name, attacks)
-    tested = [replace(record, split=TEST) for record in read_domain(test, "livdet-2020")]
+    tested = [replace(record, split=TEST) for record in _read_domain(test, "livdet-2020")]
     tested = with_pad_labels(tested, attacks)
     _compare_counts(tested, "livdet-2020")
-    return from_records(records + tested, PAD_CLASSES, size)
+    return stream_of(Labelled.of_images(records + tested), PAD_CLASSES, size)
 
 
 def table_columns(name: str, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -72,7 +74,15 @@ def table_columns(name: str, options: dict[str, Any]) -> dict[str, dict[str, Any
 
 
 def _name(path: Path) -> str:
-    return path.stem if path.is_file() else path.resolve().name
+    return clean_name(path.stem if path.is_file() else path.resolve().name)
+
+
+def _read_domain(path: Path, name: str) -> list[Record]:
+    if not path.exists():
+        raise TceemError(f"There is no file or folder {path}. Check the path.")
+    if path.is_dir():
+        return folder_domain(path, name)
+    return [replace(record, domain=name) for record in read_manifest(path)]
 
 
 def _training_set(path: Path, name: str, attacks: Names) -> list[Record]:
@@ -81,7 +91,7 @@ def _training_set(path: Path, name: str, attacks: Names) -> list[Record]:
     if is_post_mortem and path.is_dir():
         records = [Record(file, "post-mortem", name) for file in image_files(path)]
     else:
-        records = read_domain(path, name)
+        records = _read_domain(path, name)
     records = [replace(r, split=TRAIN) for r in records if r.split in ("", TRAIN)]
     if not records:
         raise TceemError(f"There are no training images in {path}. Check the path and its split.")
@@ -102,7 +112,7 @@ def _read_subset(root: Path, name: str) -> list[Record]:
             f"as {name}.csv for each, or name another folder with :root=PATH."
         )
     if name != "warsaw" or manifests:
-        return read_domain(found[0], name)
+        return _read_domain(found[0], name)
     records = []
     for file in image_files(found[0]):
         split, fields = split_name(file.relative_to(found[0]).parts[0]), file.stem.split("_")

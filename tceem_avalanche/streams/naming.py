@@ -65,7 +65,7 @@ def described_by(experience: Any, records: TaskSet) -> TaskSet:
         return records
     names = names or names_of(replace(records, class_names=[]))
     source = None if records.preprocessing else source_of(experience.dataset)
-    preprocessing = {"mean": 0.0, "std": 1.0} if source else records.preprocessing
+    preprocessing = source.preprocessing if source else records.preprocessing
     return replace(records, class_names=[*known, *names[len(known) :]], preprocessing=preprocessing)
 
 

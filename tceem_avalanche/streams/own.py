@@ -1,25 +1,15 @@
-"""Streams from a user's folders or manifest."""
+"""Streams from a user's folders, manifest or table."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+import numpy as np
 
-from tceem_avalanche.data.folders import read_domains
-from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
-from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
-from tceem_avalanche.data.records import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Record,
-    natural_order,
-    one_spelling,
-)
-from tceem_avalanche.data.source import Source
-from tceem_avalanche.data.splitting import with_splits
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.pad_labels import PAD_CLASSES
+from tceem_avalanche.data.reading import read_domains
+from tceem_avalanche.data.records import TEST, TRAIN, VALIDATION, natural_order
+from tceem_avalanche.data.splitting import with_splits, without_leaks
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.stream import Stream
@@ -32,45 +22,66 @@ def own_stream(
     seed: Index = 0,
     pad: bool | None = None,
     attacks: Names = (),
+    experiences: Count | None = None,
 ) -> Stream:
-    """A folder of domains, or a manifest."""
-    records = read_domains(path)
+    """A folder of domains, a manifest or a table. A single domain is divided by class."""
+    data = read_domains(path)
     if domains:
-        found = {record.domain.casefold(): record.domain for record in records}
-        for name in domains:
-            if name.casefold() not in found:
-                raise unknown_name("domain", name, found.values())
-        order = dict.fromkeys(name.casefold() for name in domains)
-        records = [r for name in order for r in records if r.domain.casefold() == name]
-    is_pad = (bool(attacks) or looks_like_pad(records)) if pad is None else pad
-    if is_pad:
-        return from_records(with_pad_labels(records, attacks), PAD_CLASSES, size, seed)
-    spelling = one_spelling(record.label for record in records)
-    records = [replace(record, label=spelling[record.label]) for record in records]
-    return from_records(records, sorted(set(spelling.values()), key=natural_order), size, seed)
+        data = data.subset(_rows_of(data, domains))
+    if (bool(attacks) or data.looks_like_pad) if pad is None else pad:
+        data, classes = data.as_pad(attacks), PAD_CLASSES
+    else:
+        classes = sorted(data.classes, key=lambda name: (natural_order(name), name))
+    if experiences and experiences > 1 and len(set(data.domain)) == 1:
+        data = _by_class(with_splits(data, seed), classes, experiences)
+    stream = stream_of(data, classes, size, seed)
+    return stream.first(experiences) if experiences else stream
 
 
-def from_records(
-    records: Sequence[Record], classes: list[str], size: int | None = None, seed: int = 0
-) -> Stream:
-    """Domains become tasks in order of appearance. One without training images only tests."""
-    spelling = one_spelling(record.domain for record in records)
-    records = [replace(record, domain=spelling[record.domain]) for record in records]
-    images = inspect_images(records)
-    digests = [image.digest for image in images]
-    records = with_splits(records, digests, seed)
-    files = ImageFiles(records, digests, ImageFormat.suiting(images, size))
-    rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row, record in enumerate(records):
-        rows[record.domain][record.split].append(row)
+def _rows_of(data: Labelled, domains: Names) -> np.ndarray:
+    parts = {}
+    for name in domains:
+        if (rows := data.rows_of(name)) is None:
+            raise unknown_name("domain", name, set(data.domain))
+        parts[rows[0]] = rows
+    return np.concatenate(list(parts.values()))
+
+
+def _by_class(data: Labelled, classes: list[str], count: int) -> Labelled:
+    """`count` domains that take the classes in order, named after their first and last class."""
+    if untrained := set(classes) - set(data.label[data.is_training]):
+        raise TceemError(
+            f"The class {min(untrained)!r} has no training {data.inputs.noun}, so it belongs to no "
+            "experience. Add some, or remove the class."
+        )
+    if count > len(classes):
+        raise TceemError(
+            f"The data has one domain with {len(classes)} classes, too few for {count} experiences."
+        )
+    parts = np.array_split(np.array(classes, dtype=object), count)
+    names = {c: "-".join(dict.fromkeys(part[[0, -1]])) for part in parts for c in part}
+    numbers = {name: number for number, part in enumerate(parts) for name in part}
+    data = replace(data, domain=np.array([names[label] for label in data.label], dtype=object))
+    return data.subset(np.argsort([numbers[label] for label in data.label], kind="stable"))
+
+
+def stream_of(data: Labelled, classes: list[str], size: int | None = None, seed: int = 0) -> Stream:
+    """Domains become tasks in order of appearance. One without training data only tests."""
+    data, left_out = without_leaks(with_splits(data, seed))
+    if not (splits := set(data.split)) - {TRAIN, VALIDATION} or TRAIN not in splits:
+        raise TceemError(
+            f"The data has no {'test' if TRAIN in splits else 'training'} {data.inputs.noun}. Add "
+            "some, or give a split with both."
+        )
+    shape, groups = data.format_for(None, size, colour=False), data.groups()
     numbers = {name: number for number, name in enumerate(classes)}
-    stream = Stream({}, {}, classes)
-    for domain, splits in rows.items():
-        for split, members in sorted(splits.items()):
-            part = files.subset(members)
-            labels = torch.tensor([numbers[record.label] for record in part.records])
-            kinds = [record.attack_type for record in part.records] if stream.is_pad else None
-            source = Source(part.loaded_if_small(), labels, kinds)
+    stream = Stream({}, {}, classes, left_out=left_out)
+    for domain, members in data.domain_rows().items():
+        for split in sorted(set(data.split[members])):
+            rows = members[data.split[members] == split]
+            source = data.subset(rows).source(
+                shape, numbers, None if groups is None else groups[rows]
+            )
             if split == TRAIN:
                 stream.train[domain] = source
             elif split == VALIDATION:
@@ -78,7 +89,4 @@ def from_records(
             else:
                 name = domain + split.removeprefix(TEST).replace("-", " ")
                 stream.test[name], stream.test_tasks[name] = source, domain
-    if not stream.train or not stream.test:
-        missing = "test" if stream.train else "training"
-        raise TceemError(f"The data has no {missing} images. Add some, or give a split with both.")
     return stream

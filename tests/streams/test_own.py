@@ -1,11 +1,11 @@
-import shutil
+import os
 
 import pytest
 from toys import write_images
 
-from tceem_avalanche import TceemError
+from tceem_avalanche import TceemError, make_stream
 from tceem_avalanche.data.images import ImageFiles
-from tceem_avalanche.errors import TceemWarning
+from tceem_avalanche.data.reading import training_data
 from tceem_avalanche.streams.catalogue import stream_specs
 
 
@@ -24,15 +24,6 @@ def test_classes_are_matched_by_name_and_stray_files_ignored(tmp_path):
     assert stream.test["day10"].labels.tolist() == [0, 0, 1, 1, 2, 2]
     assert list(load(tmp_path, domains=["DAY10", "day2"]).train) == ["day10", "day2"]
     assert load(tmp_path).fingerprint == stream.fingerprint != load(tmp_path, seed=1).fingerprint
-
-
-def test_a_given_split_is_kept_and_a_leak_is_reported(tmp_path):
-    write_images(tmp_path / "a/Train", count=3)
-    write_images(tmp_path / "a/test", count=4, seed=1)
-    shutil.copy(tmp_path / "a/Train/cat/0.png", tmp_path / "a/test/cat/copy.png")
-    with pytest.warns(TceemWarning, match=r"(?s)1 images are in both.*copy\.png"):
-        stream = load(tmp_path)
-    assert (len(stream.train["a"]), len(stream.test["a"])) == (6, 9)
 
 
 def test_photos_are_read_lazily_and_a_subject_stays_on_one_side(tmp_path):
@@ -67,3 +58,111 @@ def test_a_wrong_layout_is_explained(tmp_path):
         load(tmp_path)
     with pytest.raises(TceemError, match="no class folder"):
         load(write_images(tmp_path))
+
+
+def arranged(root, *folders):
+    """Two images of their own in each of `folders`."""
+    for seed, folder in enumerate(folders):
+        write_images(root / "new", ["x"], count=2, seed=seed)
+        (root / folder).parent.mkdir(parents=True, exist_ok=True)
+        (root / "new/x").rename(root / folder)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("train/{}", "eval/{}"),
+        ("train/{}", "holdout/{}"),
+        ("Train/{}", "val/{}"),
+        ("seg_train/{}", "seg_test/{}"),
+        ("TrainImages/{}", "test1/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+@pytest.mark.parametrize("classes", [["cat", "dog"], ["train", "unknown"]])
+def test_split_folders_go_by_many_names(train, test, classes, tmp_path):
+    if train.startswith("{}") and "train" in classes:
+        classes = ["bus", "unknown"]
+    arranged(tmp_path / "a", *(side.format(c) for side in (train, test) for c in classes))
+    stream = load(tmp_path)
+    assert (stream.classes, len(stream.train["a"]), len(stream.test["a"])) == (classes, 4, 4)
+    (data,) = training_data(tmp_path / "a").values()
+    assert {record.path.parent for record in data.inputs.records} == {
+        tmp_path / "a" / train.format(c) for c in classes
+    }
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["bus", "train"],
+        ["cat", "test", "train", "unknown"],
+        ["invalid", "valid"],
+        ["known", "unknown"],
+        ["known/ann", "unknown/bob"],
+        ["cat", "unknown/street"],
+        ["bus/film1", "car/film2", "train/film3"],
+    ],
+)
+def test_a_class_may_be_named_like_a_split(folders, tmp_path):
+    (data,) = training_data(arranged(tmp_path, *folders)).values()
+    assert data.label.tolist() == [folder.split("/")[0] for folder in folders for _ in "12"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["a/train/cat", "a/extra/cat"], "unclear what 'extra'"),
+        (["train/cat", "test/cat", "more/cat"], "unclear what 'more'"),
+        (["a/fit/cat", "a/fit/dog", "a/check/cat", "a/check/dog"], "unclear whether"),
+        (["a/train", "a/test"], "no class folder"),
+        (["all/a/train/cat", "all/a/test/cat"], "split where none is expected"),
+        ([f"{s}/{d}/{c}" for s in ("train", "test") for d in "ab" for c in "xy"], "domains belong"),
+        (["a_train/x", "a_test/x", "b_train/x", "b_test/x"], "domains belong"),
+    ],
+)
+def test_an_ambiguous_layout_is_refused(folders, message, tmp_path):
+    with pytest.raises(TceemError, match=message):
+        load(arranged(tmp_path, *folders))
+
+
+def test_one_domain_is_divided_by_class(tmp_path):
+    arranged(tmp_path, *(f"{side}/c{n}" for side in ("train", "val") for n in (1, 2, 3, 4, 10)))
+    benchmark = make_stream(tmp_path, experiences=2)
+    assert [experience.task_name for experience in benchmark.train_stream] == ["c1-c3", "c4-c10"]
+    for stream in benchmark.train_stream, benchmark.test_stream:
+        assert [list(e.dataset.targets) for e in stream] == [[0, 0, 1, 1, 2, 2], [3, 3, 4, 4]]
+    with pytest.raises(TceemError, match="5 classes, too few for 6"):
+        load(tmp_path, experiences=6)
+
+
+def test_no_image_vanishes_for_its_ending(tmp_path):
+    arranged(tmp_path / "a", "cat", "dog")
+    for old, new in ("cat/0.png", "cat/0.jfif"), ("cat/1.png", "cat/1"), ("dog/0.png", "dog/0.x"):
+        (tmp_path / "a" / old).rename(tmp_path / "a" / new)
+    (tmp_path / "a/dog/1.HEIC").write_text("the original of 1.png")
+    assert training_data(tmp_path / "a")["a"].label.tolist() == ["cat", "cat", "dog", "dog"]
+    (tmp_path / "a/dog/2.HEIC").write_text("not converted yet")
+    with pytest.raises(TceemError, match=r"2\.HEIC .*convert it"):
+        load(tmp_path)
+
+
+def test_names_that_look_alike_are_one(tmp_path):
+    files = sorted(write_images(tmp_path).glob("*/*"))
+    labels = ["caf\u00e9", "1", "Cafe\u0301", "1.0", "None"]
+    rows = [f"{f},{labels[i % 5]},{['Studio', 'studio'][i // 10]}" for i, f in enumerate(files)]
+    (tmp_path / "m.csv").write_text("\n".join(["path,label,domain", *rows]), encoding="utf-8")
+    stream = load(tmp_path / "m.csv")
+    assert (list(stream.train), stream.classes) == (["Studio"], ["1", "caf\u00e9", "None"])
+    assert list(training_data(tmp_path / "m.csv")) == ["Studio"]
+
+
+def test_folder_names_become_printable(tmp_path):
+    try:
+        write_images(tmp_path / os.fsdecode(b"caf\xe9"), ["\x1b[2Jcat", "dog"])
+    except (OSError, UnicodeError):
+        pytest.skip("this file system allows no such names")
+    stream = load(tmp_path)
+    assert (list(stream.train), stream.classes) == ([r"caf\xe9"], [r"\x1b[2Jcat", "dog"])

@@ -1,0 +1,139 @@
+"""A user's image files, checked before any is learned from."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from tceem_avalanche.data.decoding import UnreadableError, decoded
+from tceem_avalanche.data.depth import Extent, ranges_for, require_one_scale, value_range
+from tceem_avalanche.data.images import PHOTO_SIDE, SMALL_IMAGE, ImageFiles, ImageFormat, decode_all
+from tceem_avalanche.data.records import Record, numbered
+from tceem_avalanche.errors import TceemError, listed
+from tceem_avalanche.progress import track
+
+#: The spread between channels, of 255, that compression alone does not give a grey image.
+_VISIBLE_COLOUR = 8
+
+
+class Inspected(NamedTuple):
+    #: Of the decoded pixels, so that it is the same for a copy in another format.
+    digest: str
+    size: tuple[int, int]
+    is_draft: bool
+    #: The greatest spread between the channels of a pixel, of 255.
+    colour: float
+    extent: Extent | None
+
+
+def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE) -> Inspected | str:
+    try:
+        image = decoded(record.path, record.iris, draft)
+    except UnreadableError as error:
+        return f"{record} ({error})"
+    pixels = np.dstack([np.asarray(band) for band in image.bands])
+    step, colour = max(1, min(pixels.shape[:2]) // SMALL_IMAGE), 0.0
+    if pixels.shape[2] > 1:
+        red, green, blue = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32)
+        colour = float(max(abs(red - green).max(), abs(blue - green).max()))
+        colour *= 255 / max(image.extent.high, 1) if image.extent else 1
+    pixels = pixels if colour else pixels[..., :1]
+    if image.extent and (image.extent.low, image.extent.high) == (0, 65535):
+        pixels = (pixels / 257).round().astype(np.uint8) if not (pixels % 257).any() else pixels
+    digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
+    size = image.bands[0].size
+    is_draft = record.iris is None and sorted(size) != sorted(image.size)
+    return Inspected(digest, image.size if is_draft else size, is_draft, colour, image.extent)
+
+
+def inspect_images(records: Sequence[Record]) -> list[Inspected]:
+    """Decode every image once, and list all that are missing or damaged."""
+    found = list(track(decode_all(_inspect, records), "Checking images", len(records)))
+    # A draft of a JPEG is quick, but equals no copy that was saved in another format.
+    whole = {frozenset(i.size) for i in found if isinstance(i, Inspected) and not i.is_draft}
+    for row, image in enumerate(found):
+        if isinstance(image, Inspected) and image.is_draft and frozenset(image.size) in whole:
+            found[row] = _inspect(records[row], draft=None)
+    _require_none([result for result in found if isinstance(result, str)], len(records))
+    return [result for result in found if isinstance(result, Inspected)]
+
+
+def _require_none(problems: list[str], total: int) -> None:
+    if problems:
+        raise TceemError(
+            f"{len(problems)} of {total} images are missing or cannot be read. Repair or "
+            f"remove them:{listed(problems, most=100)}"
+        )
+
+
+class ImageList:
+    """The inputs of a `Labelled` that holds images."""
+
+    noun = "images"
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = list(records)
+
+    @cached_property
+    def inspected(self) -> list[Inspected]:
+        return inspect_images(self.records)
+
+    def place(self, row: int) -> str:
+        return str(self.records[row])
+
+    def subset(self, rows: np.ndarray) -> "ImageList":
+        part = ImageList([self.records[row] for row in rows])
+        if "inspected" in vars(self):
+            part.inspected = [self.inspected[row] for row in rows]
+        return part
+
+    def copies(self) -> np.ndarray:
+        """A number for each image, which its copies share."""
+        return numbered(image.digest for image in self.inspected)
+
+    def new_format(self, side: int | None, colour: bool) -> ImageFormat:
+        """Photos become 224 px in colour. Small images keep their size, or 32 px if it varies."""
+        sizes = {image.size for image in self.inspected}
+        is_small = max(map(max, sizes)) <= SMALL_IMAGE
+        width, height = sizes.pop() if len(sizes) == 1 else (32, 32)
+        if side or not is_small:
+            width = height = side or PHOTO_SIDE
+        colour |= not is_small or max(width, height) > SMALL_IMAGE
+        colour |= any(image.colour for image in self.inspected)
+        return ImageFormat(3 if colour else 1, height, width, ranges={})
+
+    def completed(self, known: ImageFormat, domains: list[np.ndarray]) -> ImageFormat:
+        """`known`, ready to learn each of the `domains`, which are given as rows."""
+        images = self.inspected
+        coloured = [row for row, image in enumerate(images) if image.colour > _VISIBLE_COLOUR]
+        if known.channels == 1 and coloured:
+            raise TceemError(
+                f"This model reads images in grey, and would lose the colour of "
+                f"{self.place(coloured[0])}. Learn all domains into a new model, which keeps "
+                "colour, or convert these images to grey."
+            )
+        deep = [[extent for row in rows if (extent := images[row].extent)] for rows in domains]
+        result = replace(known, ranges=ranges_for(deep, known.ranges))
+        self._require_in_range(result)
+        for extents in deep:
+            require_one_scale(extents, result.ranges)
+        return result
+
+    def _require_in_range(self, shape: ImageFormat) -> None:
+        problems = []
+        for record, image in zip(self.records, self.inspected, strict=True):
+            try:
+                if image.extent:
+                    value_range(image.extent, shape.ranges)
+            except TceemError as error:
+                problems.append(f"{record} ({error})")
+        _require_none(problems, len(self.records))
+
+    def read(self, shape: ImageFormat) -> Tensor | ImageFiles:
+        self._require_in_range(shape)
+        digests = [image.digest for image in self.inspected]
+        return ImageFiles(self.records, digests, shape).loaded_if_small()

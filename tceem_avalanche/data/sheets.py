@@ -1,0 +1,115 @@
+"""CSV files as people and spreadsheets write them: the header, and the rows that hold data."""
+
+import csv
+import gzip
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from tceem_avalanche.data.records import IMAGE_ENDING
+from tceem_avalanche.errors import TceemError
+
+_SEARCHED_LINES = 60
+
+
+@dataclass(frozen=True)
+class Sheet:
+    file: Path
+    separator: str
+    header: list[str]
+    #: How many lines stand before the first row of data.
+    skipped: int
+
+    def cells(self, text: str) -> list[str]:
+        return _cells(text, self.separator)
+
+    def rows(self) -> Iterator[tuple[int, str]]:
+        """The line number and text of each row that is not empty, a comment or the header again."""
+        lines = enumerate(islice(_lines(self.file), self.skipped, None), self.skipped + 1)
+        blank, width = f'{self.separator}" \t\n\xa0', len(self.header)
+        for number, text in lines:
+            if not text.strip(blank) or self._is_comment(text):
+                continue
+            if text.count('"') % 2:
+                text = self._whole_row(number, text, lines)
+            if (
+                self.header[0] in text
+                and self.header[-1] in text
+                and self.cells(text) == self.header
+            ):
+                continue
+            if text.count(self.separator) >= width and any(self.cells(text)[width:]):
+                raise TceemError(
+                    f"{self.file.name}, row {number} has more than {width} cells. Put a value "
+                    "that holds the separator in double quotes."
+                )
+            yield number, text
+
+    def _is_comment(self, text: str) -> bool:
+        if not text.lstrip(' "').startswith("#"):
+            return False
+        first, *rest = self.cells(text)
+        is_file = (self.file.parent / first).is_file() if IMAGE_ENDING.search(first) else False
+        is_name = is_file or (" " not in first and IMAGE_ENDING.search(first))
+        return not (any(rest) or is_name)
+
+    def _whole_row(self, number: int, first: str, lines: Iterator[tuple[int, str]]) -> str:
+        """A quoted cell may span lines, but a stray quote must not swallow the rows below it."""
+        taken = [first]
+
+        def following() -> Iterator[str]:
+            for _, line in lines:
+                taken.append(line)
+                yield line
+
+        try:
+            next(csv.reader(chain([first], following()), **_dialect(self.separator)))
+            if is_sound := len(taken) == 1:
+                return first
+            next(csv.reader(taken, strict=True, **_dialect(self.separator)))
+            is_sound = not any(map(self._is_row, taken[1:]))
+        except csv.Error:
+            is_sound = False
+        if not is_sound:
+            raise TceemError(
+                f"{self.file.name}, row {number} opens a double quote that it does not close, "
+                "which would swallow the rows below. Close the quote, or remove it."
+            )
+        return "".join(taken)
+
+    def _is_row(self, line: str) -> bool:
+        cells = [cell.strip(' "\n') for cell in line.split(self.separator)]
+        is_full = len(cells) >= max(2, len(self.header))
+        return is_full or any(IMAGE_ENDING.search(cell) and " " not in cell for cell in cells)
+
+
+def find_header(file: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:
+    """The first line that `is_header` under a usual separator. A title may stand above it."""
+    for number, line in enumerate(islice(_lines(file), _SEARCHED_LINES), 1):
+        for separator in sorted(",;\t|", key=lambda mark: -len(_cells(line, mark))):
+            if is_header(cells := _cells(line, separator)):
+                return Sheet(file, separator, cells, number)
+    return None
+
+
+def _dialect(separator: str) -> dict:
+    return {"delimiter": separator, "skipinitialspace": True}
+
+
+def _cells(text: str, separator: str) -> list[str]:
+    try:
+        cells = next(csv.reader([text], **_dialect(separator)), [])
+    except csv.Error:  # such as a long row under another separator
+        cells = [text]
+    return [cell.strip() for cell in cells]
+
+
+def _lines(file: Path) -> Iterator[str]:
+    opener = gzip.open if file.suffix.lower() == ".gz" else open
+    try:
+        with opener(file, "rt", encoding="utf-8-sig") as lines:
+            yield from lines
+    except (UnicodeDecodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise TceemError(f"Cannot read {file} ({error}). Save it as CSV in UTF-8.") from None
