@@ -3,22 +3,18 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
 from tceem_avalanche import options as text_options
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.folders import looks_like_domains, read_domain, read_domains
-from tceem_avalanche.data.images import ImageFiles, ImageFormat, inspect_images
-from tceem_avalanche.data.pad_labels import PAD_CLASSES, looks_like_pad, with_pad_labels
-from tceem_avalanche.data.records import TRAIN, Record, split_name
+from tceem_avalanche.data.formats import input_format
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
+from tceem_avalanche.data.reading import training_data
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import checked_device
 from tceem_avalanche.ensemble import fitting, merging
 from tceem_avalanche.ensemble.class_names import with_classes
 from tceem_avalanche.ensemble.editing import locked
 from tceem_avalanche.ensemble.fitting import Expert
-from tceem_avalanche.ensemble.inputs import image_format
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.recipe import ensemble_parts
@@ -27,7 +23,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
-from tceem_avalanche.experts.modules import freeze
+from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.seeding import seeded
 
@@ -59,7 +55,7 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
         raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
     if lesson.replace and (lesson.skip_if_accuracy, lesson.skip_if_shift) != (None, None):
         raise TceemError("--replace always trains. Leave out the --skip-if options.")
-    domains = _training_records(data, lesson.domain)
+    domains = training_data(data, lesson.domain)
     with locked(model) as file:
         created = [] if file.exists() else [f"Created a new model at {file}."]
         ensemble = _open(file, lesson)
@@ -68,7 +64,7 @@ def learn_into(model: Path, data: Path, lesson: Lesson) -> list[str]:
         for name in domains:
             _make_room(ensemble, name, lesson.replace)
         sizes = sum(task.size for task in ensemble.tasks)
-        lines = [_learn(ensemble, name, records, lesson) for name, records in domains.items()]
+        lines = [_learn(ensemble, name, part, lesson) for name, part in domains.items()]
         if sum(task.size for task in ensemble.tasks) > sizes:
             ensemble.save(file)
     return [*created, *lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."]
@@ -88,26 +84,6 @@ def _make_room(ensemble: ExpertEnsemble, name: str, replace: bool) -> None:
             "Forget it as a whole, or name this one with --domain."
         )
     ensemble.forget(name)
-
-
-def _training_records(data: Path, name: str | None) -> dict[str, list[Record]]:
-    """By domain. Where the data has a split, only its training part."""
-    is_named = name or not data.is_file()
-    folder = data.resolve()
-    folder = folder.parent if split_name(folder.name) == TRAIN else folder
-    records = read_domain(data, name or folder.name) if is_named else read_domains(data)
-    if name is None and data.is_dir() and looks_like_domains(records):
-        raise TceemError(
-            f"{data} looks like domain/class/image. Learn each domain's folder in turn; or, if "
-            "its folders really are the classes, give --domain NAME."
-        )
-    domains: dict[str, list[Record]] = {}
-    for record in records:
-        if record.split in ("", TRAIN):
-            domains.setdefault(record.domain, []).append(record)
-    if not domains:
-        raise TceemError(f"{data} has no training images. Mark some with the split train.")
-    return domains
 
 
 def _open(file: Path, lesson: Lesson) -> ExpertEnsemble:
@@ -131,28 +107,21 @@ def _open(file: Path, lesson: Lesson) -> ExpertEnsemble:
     return ensemble
 
 
-def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: Lesson) -> str:
+def _learn(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> str:
     outputs = lesson.classes
     is_dnetpad = lesson.expert.lower().startswith("dnetpad")
-    is_pad = is_dnetpad or looks_like_pad(records) if lesson.pad is None else lesson.pad
+    is_pad = is_dnetpad or data.looks_like_pad if lesson.pad is None else lesson.pad
     is_new = not ensemble.input_shape  # which a model keeps when its only domain is replaced
     if (is_pad and is_new) or ensemble.class_names == PAD_CLASSES:
-        ensemble.class_names, records = list(PAD_CLASSES), with_pad_labels(records)
-        named = [Record(Path("--classes"), label) for label in outputs or PAD_CLASSES]
-        outputs = [record.label for record in with_pad_labels(named)]
-    images = inspect_images(records)
-    if not is_new:
-        shape = image_format(ensemble)
-    else:
-        shape = ImageFormat.suiting(images, lesson.size)
-        ensemble.preprocessing = {"mean": shape.mean, "std": shape.std}
+        ensemble.class_names, data = list(PAD_CLASSES), data.as_pad()
+        outputs = list(map(pad_class, outputs or PAD_CLASSES))
+    stored = None if is_new else input_format(ensemble.input_shape, ensemble.preprocessing)
+    shape = data.format_for(stored, lesson.size, colour=lesson.checkpoint is None)
+    ensemble.preprocessing = shape.preprocessing
     # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
-    outputs = outputs or sorted({record.label for record in records})
-    ensemble.records, numbers = with_classes(
-        ensemble.records, [*(record.label for record in records), *outputs]
-    )
-    inputs = ImageFiles(records, [image.digest for image in images], shape).loaded_if_small()
-    source, cache = Source(inputs, torch.tensor([numbers[r.label] for r in records])), Cache()
+    outputs = outputs or sorted(data.classes)
+    ensemble.records, numbers = with_classes(ensemble.records, [*data.classes, *outputs])
+    source, cache = data.source(shape, numbers), Cache()
     samples = source.samples(ensemble.device, cache)
     fitting.require_learnable(ensemble.records, name, samples)
     tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
@@ -173,7 +142,7 @@ def _learn(ensemble: ExpertEnsemble, name: str, records: list[Record], lesson: L
     ensemble.records = merging.capped(
         known, lesson.max_experts or len(known.tasks), None, lesson.seed
     )
-    return f"Learned {name} from {len(source)} images."
+    return f"Learned {name} from {len(source)} {data.inputs.noun}."
 
 
 def _trained(
@@ -183,6 +152,8 @@ def _trained(
     training, objective = given.over(architecture.training), records.objective
     with seeded(*fitting.task_seed(records, name, lesson.seed)):
         network = architecture(len(samples.classes) + (objective.extra_outputs if objective else 0))
-        loop = Loop(network.to(samples.device), training, objective)
+        loop = Loop(
+            ready_to_train(network, samples), training.make_optimizer, training.batch, objective
+        )
         loop.run(samples, training.epochs_for(len(samples)))
     return Expert(freeze(network), samples.classes, architecture, loop.error)

@@ -27,7 +27,7 @@ def learn(
         bool, Option("--replace", help="Learn a domain of this name anew, from DATA alone.")
     ] = False,
     selector: Annotated[
-        str | None, Option(help="For a new model, as in lof:features=pixels. [default: subspace]")
+        str | None, Option(help="For a new model, as in lof:features=pixels. [default: auto]")
     ] = None,
     expert: Annotated[str, Option(help="Such as mlp, head, dnetpad or timm/NAME.")] = "auto",
     checkpoint: Annotated[

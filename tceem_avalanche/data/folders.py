@@ -3,11 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from tceem_avalanche.data.decoding import holds_image
-from tceem_avalanche.data.manifest import read_manifest
 from tceem_avalanche.data.records import (
     IMAGE_ENDING,
     TRAIN,
@@ -153,14 +151,3 @@ def repeated_folders(records: list[Record]) -> list[str]:
     folders = {(record.label, record.path.parent.name) for record in records}
     uses = Counter(name for label, name in folders if clean_name(name) != label)
     return sorted({name for name in uses if uses[name] > 1} - split_names(uses).keys())
-
-
-def read_domain(path: Path, name: str) -> list[Record]:
-    return folder_domain(path, name) if path.is_dir() else read_domains(path, name)
-
-
-def read_domains(path: Path, name: str = "") -> list[Record]:
-    return [replace(r, domain=name or r.domain or path.stem) for r in read_manifest(path)]
-
-
-looks_like_domains = repeated_folders

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,12 +36,6 @@ class ImageFormat:
     std: float | Sequence[float] = 1.0
     #: Black and white for images of more than 8 bits.
     ranges: Ranges = field(default_factory=lambda: FULL_RANGES)
-
-    @classmethod
-    def suiting(cls, images: Any, side: int | None) -> "ImageFormat":
-        files = import_module("tceem_avalanche.data.image_list").ImageList([])
-        files.inspected = images
-        return cls(*files.new_format(side, colour=False).shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -133,7 +126,3 @@ class ImageFiles(LazyInputs):
         if max(shape.height, shape.width) > SMALL_IMAGE or size > most_bytes:
             return self
         return self.read(range(len(self)))
-
-
-def inspect_images(records: Sequence[Record]) -> Any:
-    return import_module("tceem_avalanche.data.image_list").inspect_images(records)

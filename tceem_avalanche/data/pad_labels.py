@@ -47,7 +47,3 @@ def pad_class(label: str) -> str:
 def with_pad_labels(records: Sequence[Record], attacks: Iterable[str] = ()) -> list[Record]:
     labelled = ((r, pad_label(r.label, r.attack_type, attacks, r)) for r in records)
     return [replace(r, label=label, attack_type=kind) for r, (label, kind) in labelled]
-
-
-def looks_like_pad(records: Sequence[Record]) -> bool:
-    return are_pad_labels({r.label for r in records}, any(r.attack_type for r in records))

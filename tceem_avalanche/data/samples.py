@@ -101,6 +101,13 @@ class Samples:
         return self.take(torch.tensor([0]))[0]
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input; -1 where it differs from batch to batch, as with padded sequences."""
+        if isinstance(self._inputs, Tensor):
+            return tuple(self._inputs.shape[1:])
+        return getattr(self._inputs, "padded_shape", None) or tuple(self.first.shape)
+
+    @property
     def inputs(self) -> Tensor:
         """All raw inputs at once. Prefer `batches` unless they are few."""
         return self.map(lambda batch: batch)
@@ -146,6 +153,12 @@ class Samples:
             return self.once(extractor.key, lambda: extractor.read(self))
         whole, rows = self._whole
         return whole.features_of(extractor)[rows]
+
+    def with_features(self, extractor: Extractor, features: Tensor) -> Self:
+        """These samples, for which `extractor` is taken to give `features`."""
+        twin = copy.copy(self)
+        twin._cache, twin._whole, twin._memo = None, None, {extractor.key: features}
+        return twin
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The result of `compute`, which is called once for these inputs and this key."""

@@ -1,65 +1,110 @@
 """What a task's held-out samples tell about the scale of the selector's scores."""
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from tceem_avalanche.selectors.score_maps import best_temperature, percentile
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.familiarity import Familiarity
+from tceem_avalanche.selectors.score_maps import best_temperature
+from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
 
 #: The temperature as a share of the spread of a task's own scores; chosen on validation data.
 SHARPNESS = 0.2
 MIN_HELD_OUT = 3
+#: A small task is held out a part at a time, until so many of its samples have been.
+_ENOUGH, _FOLDS = 200, 5
 _FEW_ERRORS = 10
 _COLD = 1e-30
 
 
+@dataclass(frozen=True, eq=False)
 class Calibration(Component):
-    """One task's temperatures and score quantiles. All of them scale with the scores.
+    """One task's temperatures and familiarity. All of them scale with the scores.
 
     With too few held-out samples they are unknown: 0, or empty.
     """
 
+    temperature: float = 0.0
+    class_temperature: float = 0.0
     #: How much the selector's class scores count beside the expert, from 1/4 to 1.
-    class_weight = 1.0
-
-    def __init__(
-        self, temperature: float = 0.0, class_temperature: float = 0.0, scores: Tensor | None = None
-    ) -> None:
-        self.temperature, self.class_temperature = temperature, class_temperature
-        self.quantiles = torch.zeros(0) if scores is None else percentile(scores).x
+    class_weight: float = 1.0
+    #: The share of held-out samples whose class the selector got wrong, if it scores classes.
+    error: float | None = None
+    #: One, or for a merged task one for each part.
+    familiarities: tuple[Familiarity, ...] = ()
 
     @classmethod
     def fit(
         cls,
+        samples: Samples,
+        held_out: Sequence[Samples],
         scores: Tensor,
         class_scores: Tensor | None,
-        targets: Tensor,
         expert_error: float | None = None,
     ) -> "Calibration":
-        """`expert_error` is the expert's on samples that were new to it, if that is known."""
-        result = cls(_temperature(scores), scores=scores)
-        if class_scores is None:
-            return result
-        if prior := _temperature(class_scores.amax(1)):
-            result.class_temperature = best_temperature([class_scores], [targets], around=prior)
-        if expert_error is not None:
-            # Full weight where the selector errs half as often. A few errors prove nothing.
-            wrong = int((class_scores.argmax(1) != targets).sum())
-            ratio = (expert_error * len(targets) + _FEW_ERRORS) / (2 * wrong + _FEW_ERRORS)
-            result.class_weight = min(1.0, max(0.25, ratio))
-        return result
+        """From the scores of the `held_out` parts, by selectors that had not seen them.
 
-    def familiarity(self, scores: Tensor) -> Tensor:
-        """The share of the task's own inputs that score lower; strictly rising in the tail."""
-        low, middle = self.quantiles[1], self.quantiles[50]
-        upper = torch.searchsorted(self.quantiles, scores.contiguous(), right=True).clamp(2, 100)
-        left, right = self.quantiles[upper - 1], self.quantiles[upper]
-        between = ((scores - left) / (right - left)).nan_to_num(1.0).clamp(0, 1)
-        tail = 0.01 / (1 + (low - scores) / (middle - low).clamp_min(_COLD)) ** 4
-        return torch.where(scores < low, tail, (upper - 1 + between) / 100)
+        `expert_error` is the expert's on samples that were new to it, if that is known.
+        """
+        subjects = sum(len(p) if p.groups is None else len(p.groups.unique()) for p in held_out)
+        familiarity = Familiarity.of(scores, max(subjects, MIN_HELD_OUT), samples)
+        targets = torch.searchsorted(samples.classes, torch.cat([p.labels for p in held_out]))
+        class_temperature, class_weight, error = 0.0, 1.0, None
+        if class_scores is not None and (prior := _temperature(class_scores.amax(1))):
+            class_temperature = best_temperature([class_scores], [targets], around=prior)
+        if class_scores is not None:
+            error = int((class_scores.argmax(1) != targets).sum()) / len(targets)
+        if error is not None and expert_error is not None:
+            # Full weight where the selector errs half as often. A few errors prove nothing.
+            wrong = error * len(targets)
+            ratio = (expert_error * len(targets) + _FEW_ERRORS) / (2 * wrong + _FEW_ERRORS)
+            class_weight = min(1.0, max(0.25, ratio))
+        return cls(_temperature(scores), class_temperature, class_weight, error, (familiarity,))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Calibration"], is_average: bool) -> "Calibration":
+        """For a merged task. An average of scores has a range that no held-out sample has shown."""
+        known = not is_average and all(part.familiarities for part in parts)
+        return cls(
+            shared_temperature(part.temperature for part in parts),
+            shared_temperature(part.class_temperature for part in parts),
+            familiarities=tuple(test for part in parts for test in part.familiarities if known),
+        )
+
+
+def trials(samples: View, in_turn: bool) -> Iterator[tuple[View, View]]:
+    """Pairs of a part to fit on, which has every class, and a part to score.
+
+    With `in_turn`, a small task gives several, whose scored parts do not overlap.
+    """
+    if not in_turn or samples.held_out is not None or len(samples) >= _ENOUGH * _FOLDS:
+        rest, held_out = samples.split()
+        yield from [(rest, held_out)] * bool(len(held_out))
+        return
+    labels, done = samples.labels.cpu(), 0
+    folds = _folds(labels, samples.groups)
+    for fold in range(_FOLDS):
+        held = (folds == fold) & torch.isin(labels, labels[folds != fold])
+        if held.any() and done < _ENOUGH:
+            done += int(held.sum())
+            yield samples.subset(torch.where(~held)[0]), samples.subset(torch.where(held)[0])
+
+
+def _folds(labels: Tensor, groups: Tensor | None) -> Tensor:
+    """A fold for each row. Each class's groups are dealt out in turn, and stay whole."""
+    # If each class is one subject, that subject's new inputs are all that can be foreseen.
+    if groups is None or len(torch.stack([labels, groups]).unique(dim=1).T) == len(labels.unique()):
+        groups = torch.arange(len(labels))
+    names, groups = groups.unique(return_inverse=True)
+    generator = torch.Generator().manual_seed(len(labels))
+    shuffle = torch.rand(len(names), dtype=torch.float64, generator=generator)
+    classes = labels.new_zeros(len(names)).scatter_reduce(0, groups, labels, "amax")
+    return (classes + shuffle).argsort().argsort()[groups] % _FOLDS
 
 
 def shared_temperature(temperatures: Iterable[float]) -> float:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from torch import Tensor
+
 from tceem_avalanche.data.pad_labels import PAD_CLASSES
 from tceem_avalanche.data.records import natural_order, one_spelling
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -32,13 +34,16 @@ def without_unused_classes(records: TaskSet) -> TaskSet:
 
 
 def _renamed(records: TaskSet, names: list[str]) -> TaskSet:
-    """`names` keeps the order of the classes in use, on which the selector's columns rely."""
     numbers = {name: number for number, name in enumerate(names)}
     new = [numbers.get(name, -1) for name in names_of(records)]
-    tasks = (
-        replace(
-            t, classes=t.classes.new_tensor(new)[t.classes], seen=t.seen.new_tensor(new)[t.seen]
-        )
-        for t in records.tasks
-    )
-    return replace(records, tasks=tuple(tasks), class_names=names)
+    return replace(renumbered(records, new), class_names=names)
+
+
+def renumbered(records: TaskSet, new: list[int]) -> TaskSet:
+    """`records`, with the number `new[c]` for each class c."""
+
+    def moved(classes: Tensor) -> Tensor:
+        return classes.new_tensor(new)[classes]
+
+    tasks = (replace(t, classes=moved(t.classes), seen=moved(t.seen)) for t in records.tasks)
+    return replace(records, tasks=tuple(tasks))

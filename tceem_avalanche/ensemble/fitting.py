@@ -1,27 +1,34 @@
 """From an experience's samples and its trained expert to a task record."""
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration
-from tceem_avalanche.ensemble.routing import Fitted
+from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
+from tceem_avalanche.ensemble.routing import Fitted, PerTask
 from tceem_avalanche.ensemble.sketch import sketch
-from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.ensemble.standby import is_plainly_worse, is_unknown
+from tceem_avalanche.ensemble.task import Standby, Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.experts.architectures import Architecture, OwnExpert
 from tceem_avalanche.experts.modules import freeze, logits_of, suited_to
+from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.base import Features, changeable, shared
 from tceem_avalanche.seeding import seeded
+from tceem_avalanche.selectors.activations import Activations
 from tceem_avalanche.selectors.view import View
 
 #: Class numbers may reach this far, and so much further for each class.
 _FREE_NUMBERS, _SPARSITY = 1000, 100
+_TRIAL_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,16 @@ class Expert:
     architecture: Architecture | None = None
     #: On samples that were new to it, if that is known.
     error: float | None = None
+    #: Trains another like it on the given samples, for an error that can be believed.
+    retrain: Callable[[Samples], nn.Module] | None = None
+
+    @property
+    def is_callers(self) -> bool:
+        return self.architecture is None or isinstance(self.architecture, OwnExpert)
+
+    def error_on(self, samples: Samples) -> float:
+        logits = logits_of(self.network, samples)[:, : len(self.classes)]
+        return float((self.classes[logits.argmax(1)] != samples.labels).float().mean())
 
 
 def task_seed(records: TaskSet, name: str, seed: int) -> tuple[int | str, ...]:
@@ -58,12 +75,21 @@ def fit_task(
         )
     with seeded(*key, "objective"):
         records, network = _revisited(records, samples, expert)
+    may_give_way = records.routing.selector.may_give_way and expert.is_callers
+    if may_give_way and isinstance(records.features, Auto) and is_unknown(samples):
+        records, may_give_way = replace(records, routing=PerTask(Activations())), False
     features, extractor = _features(records, samples, expert.architecture, key)
-    view = View(samples, extractor, [*(task.expert for task in records.tasks), network])
+    shown = samples
+    if extractor is not None and records.routing.selector.conceals:
+        blurred = concealed(samples.features_of(extractor), samples.labels)
+        shown = samples.with_features(extractor, blurred)
+    view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(*key, "selector"):
         fitted = records.routing.fit(view)
         calibration = _calibrate(records, fitted, view, expert.error)
+    with seeded(*key, "standby"):
+        standby = _standby(records, view, expert, calibration.error) if may_give_way else None
     with seeded(*key, "sketch"):
         sketches = sketch(samples, expert.architecture)
     task = Task(
@@ -78,6 +104,7 @@ def fit_task(
         in_domain=fitted.in_domain,
         calibration=calibration,
         sketches=sketches,
+        standby=standby,
     )
     return task, replace(records, routing=fitted.routing, features=features)
 
@@ -87,8 +114,9 @@ def with_task(
 ) -> TaskSet:
     """`records` and one more. If the name is in use, the new record tops that task up."""
     task, records = fit_task(records, records.holder(name) or name, samples, expert, seed)
-    first, task = samples.first, replace(task, origins=(origin,) * bool(origin))
-    shape, dtype = tuple(first.shape), str(first.dtype).removeprefix("torch.")
+    task = replace(task, origins=(origin,) * bool(origin))
+    shape = records.input_shape if records.tasks else samples.shape
+    dtype = str(samples.first.dtype).removeprefix("torch.")
     return replace(records, tasks=(*records.tasks, task), input_shape=shape, input_dtype=dtype)
 
 
@@ -113,7 +141,7 @@ def require_learnable(records: TaskSet, name: str, samples: Samples, classes: in
             "in use, and the output has a column for every number up to the largest. Number the "
             "classes 0, 1, 2 and so on."
         )
-    records.require_like_earlier(samples.first)
+    records.require_like_earlier(samples)
 
 
 def adopted(
@@ -183,13 +211,35 @@ def _features(
 def _calibrate(
     records: TaskSet, fitted: Fitted, samples: View, expert_error: float | None
 ) -> Calibration:
-    """Score the task's held-out part with a copy of the selector that has not seen it."""
+    """Score held-out parts of the task with copies of the selector that have not seen them."""
     routing, classes = records.routing, samples.classes
-    rest, held_out = samples.split()
-    if len(held_out) < MIN_HELD_OUT:  # nothing to calibrate on, but a faulty selector must fail
+    parts, found = [], []
+    for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
+        trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
+        found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
+        parts.append(held_out)
+    if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
         return Calibration()
-    trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
-    scores, by_class = routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes))
-    targets = torch.searchsorted(classes, held_out.labels)
-    return Calibration.fit(scores[:, 0], by_class[0] if by_class else None, targets, expert_error)
+    scores = torch.cat([part.tasks[:, 0] for part in found])
+    by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
+    return Calibration.fit(samples, parts, scores, by_class, expert_error)
+
+
+def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) -> Standby | None:
+    """None where the features make so few errors that no expert could be plainly better."""
+    if len(view.classes) > 1 and not is_plainly_worse(error or 0.0, 0.0, math.inf):
+        return None
+    some = view.subset(torch.randperm(len(view))[:_TRIAL_ROWS])
+    rest, held_out = some.split()
+
+    def beats(candidate: Expert) -> bool:
+        return is_plainly_worse(error or 0.0, candidate.error_on(held_out), len(held_out))
+
+    # The expert has trained on these, so a second one must confirm it; that is seldom needed.
+    is_needed = bool(len(held_out) and expert.retrain and beats(expert))
+    if is_needed and expert.retrain:
+        is_needed = beats(Expert(expert.retrain(rest), rest.classes))
+    records = replace(records, routing=PerTask(Activations()))
+    fitted: Any = records.routing.fit(view)
+    return Standby(fitted.in_domain, _calibrate(records, fitted, view, None), is_needed)

@@ -115,16 +115,16 @@ class Pass:
     def _read(self) -> Scores:
         records, positions = self.records, self.panel.positions
         if self.rough is None:
-            return records.routing.read(records.tasks, positions, self.view)
+            return records.routing.read(self.panel.every, positions, self.view)
         rough, listed = self.rough
         if torch.compiler.is_exporting():  # a graph scores all tasks, and drops the same ones
-            scores, by_class = records.routing.read(records.tasks, positions, self.view)
+            scores, by_class = records.routing.read(self.panel.every, positions, self.view)
             return Scores(scores.where(listed, -torch.inf), by_class)
         self.places = torch.where(listed.any(0))[0].tolist()
         scores, parts = rough.new_full((len(rough), len(self.places)), -torch.inf), []
         for column, place in enumerate(self.places):
             (rows,) = torch.where(listed[:, place])
-            own = records.routing.read(records.tasks, [positions[place]], self.view.subset(rows))
+            own = records.routing.read(self.panel.every, [positions[place]], self.view.subset(rows))
             scores[rows, column] = own.tasks[:, 0]
             for part in own.classes or ():
                 parts.append(part.new_zeros(len(rough), part.shape[1]).index_copy_(0, rows, part))
@@ -162,15 +162,7 @@ class Pass:
     def _familiarity(self) -> Tensor:
         if not self.records.routing.selector.task_local:
             return torch.full_like(self.scores[:, 0], math.nan)
-        best = self.scores.argmax(1)
-        # A task too small to calibrate rejects nothing that is routed to it.
-        columns = [
-            task.calibration.familiarity(self.scores[:, column])
-            if len(task.calibration.quantiles)
-            else (best == column).float()
-            for column, task in enumerate(self.tasks)
-        ]
-        return torch.stack(columns).amax(0)
+        return self.panel.familiarities(self._widened(self.scores, -math.inf), self.view).amax(1)
 
     def _reported(self, scores: Tensor) -> Tensor:
         """A task off the shortlist reports its rough score, capped below those on the list."""

@@ -29,7 +29,7 @@ def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
         if records.input_shape[:1] == (3,) and inputs.shape[1:] == (1, *records.input_shape[1:]):
             inputs = inputs.expand(-1, *records.input_shape)  # grey images for a colour model
         inputs = Samples(require_finite(inputs), device=device)
-    records.require_like_earlier(inputs.first)
+    records.require_like_earlier(inputs)
     return inputs
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tceem_avalanche.ensemble.calibration import Calibration, shared_temperature
+from tceem_avalanche.ensemble.calibration import Calibration
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, unknown_name
@@ -18,6 +18,7 @@ from tceem_avalanche.experts.modules import (
     Head,
     as_one,
     freeze,
+    input_layers,
     members_of,
     reading_floats,
     reads_floats,
@@ -73,7 +74,7 @@ def merged(
         seen=seen,
         extractor=extractors[0],
         in_domain=Merged(models, extractors, columns, len(seen), average=recipe == "paper"),
-        calibration=_calibration([task.calibration for task in tasks], recipe),
+        calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
         sketches=[sketch for task in tasks for sketch in task.sketches],
         merged=tuple(alias for alias in aliases if alias != name),
         origins=tuple(origin for task in tasks for origin in task.origins),
@@ -111,6 +112,13 @@ def capped(
 def require_in_domain_models(records: TaskSet) -> None:
     if not records.routing.per_task:
         raise TceemError("Merging needs a selector with one in-domain model per task.")
+    if records.routing.selector.reads_expert or any(
+        t.standby and t.standby.is_needed for t in records.tasks
+    ):
+        raise TceemError(
+            "These tasks are told apart by their experts' activations, so the experts cannot be "
+            "merged. Name features that suit the inputs, and train anew."
+        )
     records.require_separable()
 
 
@@ -150,6 +158,9 @@ def _distil(
     teachers = [
         _trainable_part(task.expert).eval() for task in tasks
     ]  # and what it shares with them
+    if recipe != "paper" and (layers := input_layers(student)):
+        drawn = torch.cat([sketch.sample(_BATCH) for task in tasks for sketch in task.sketches])
+        layers[0].suit(drawn, is_table=len(shape) == 1)
     optimizer = torch.optim.Adam(student.parameters(), lr=1e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
     for _ in track(range(_STEPS), "Distilling"):
@@ -167,13 +178,3 @@ def _distil(
         F.cross_entropy(student(torch.cat(inputs)), torch.cat(targets)).backward()
         optimizer.step()
         schedule.step()
-
-
-def _calibration(parts: list[Calibration], recipe: str) -> Calibration:
-    # An average of scores has a range that no held-out sample has shown.
-    known = recipe != "paper" and all(len(part.quantiles) for part in parts)
-    return Calibration(
-        shared_temperature(part.temperature for part in parts),
-        shared_temperature(part.class_temperature for part in parts),
-        torch.cat([part.quantiles for part in parts]) if known else None,
-    )

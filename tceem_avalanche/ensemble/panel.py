@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from tceem_avalanche.ensemble.calibration import shared_temperature
+from tceem_avalanche.ensemble.familiarity import Familiarities
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.shortlist import Shortlist
+from tceem_avalanche.ensemble.standby import as_answering
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.state import Component
 
@@ -16,7 +18,10 @@ class Panel(Component):
 
     def __init__(self, tasks: Sequence[Task], positions: Sequence[int], fusion: Fusion) -> None:
         self.positions = list(positions)
-        self.tasks = [tasks[position] for position in positions]
+        self.tasks = as_answering([tasks[position] for position in positions])
+        #: All tasks, since a pooled selector scores them all.
+        own = dict(zip(positions, self.tasks, strict=True))
+        self.every = [own.get(position, task) for position, task in enumerate(tasks)]
         #: For each name, the places of its records among `tasks`.
         self.places: dict[str, list[int]] = {}
         for place, task in enumerate(self.tasks):
@@ -28,4 +33,6 @@ class Panel(Component):
         calibrations = [task.calibration for task in self.tasks]
         self.temperature = shared_temperature(c.temperature for c in calibrations)
         self.class_temperature = shared_temperature(c.class_temperature for c in calibrations)
+        tests = [calibration.familiarities for calibration in calibrations]
+        self.familiarities = Familiarities(tests, self.classes.device)
         self.shortlist = Shortlist.among(self.tasks, fusion)

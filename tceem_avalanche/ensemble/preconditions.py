@@ -1,5 +1,6 @@
 """Tests of whether an ensemble serves new data already, so that it needs no new expert."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,6 +12,8 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 
 Precondition: TypeAlias = Callable[[ExpertEnsemble, Samples], bool]
+#: A task with fewer held-out samples cannot vouch for new data.
+_LEAST_JUDGED = 20
 
 
 def _require_share(name: str, value: float) -> None:
@@ -37,7 +40,8 @@ class ShiftAtMost:
     """Served if the new inputs look like those of the learned tasks. Labels are not compared.
 
     The shift is 1 - 2 x the mean familiarity: about 0 for inputs drawn like a task's own, and 1
-    if all of them score below everything that the tasks have seen.
+    if all of them score below everything that the tasks have seen. Two standard errors are added,
+    so that too little evidence, on either side, counts as a shift.
     """
 
     shift: float
@@ -48,7 +52,17 @@ class ShiftAtMost:
     def __call__(self, ensemble: ExpertEnsemble, samples: Samples) -> bool:
         if not ensemble.records.routing.selector.task_local:
             raise TceemError("The shift measure needs a task-local selector. Test by accuracy.")
-        return 1 - 2 * float(ensemble.predict(samples).familiarity.mean()) <= self.shift
+        counts: dict[str, int] = {}
+        for task in ensemble.tasks:
+            own = (test.ranks.count for test in task.calibration.familiarities)
+            counts[task.name] = min(counts.get(task.name, task.size), min(own, default=0))
+        if not (judges := [name for name, count in counts.items() if count >= _LEAST_JUDGED]):
+            return False
+        found = ensemble.predict(samples, tasks=judges)
+        known = found.scores.new_tensor([1 / counts[name] for name in judges])[found.tasks]
+        # Familiarity errs on the high side for a small task, and its mean has a sampling error.
+        error = math.sqrt((float(known.mean()) + 1 / len(samples)) / 3)
+        return 1 - 2 * float(found.familiarity.mean()) + 2 * error <= self.shift
 
 
 def is_served(

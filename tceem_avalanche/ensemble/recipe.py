@@ -30,7 +30,7 @@ PRESETS = {
 def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     """The parts that are `given`, and the default for each that is missing or None."""
     named = {role: part for role, part in given.items() if part is not None}
-    return {"selector": "subspace", "features": "auto", "fusion": "calibrated"} | named
+    return {"selector": "auto", "features": "auto", "fusion": "calibrated"} | named
 
 
 def empty_set(selector: Any, features: Any, fusion: Any, objective: Any) -> TaskSet:

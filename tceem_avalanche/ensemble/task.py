@@ -13,6 +13,15 @@ from tceem_avalanche.state import Component
 
 
 @dataclass(frozen=True, eq=False)
+class Standby(Component):
+    """An in-domain model on the expert's activations, and whether the features have failed."""
+
+    in_domain: InDomainModel
+    calibration: Calibration
+    is_needed: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Task(Component):
     """All that was learned from one experience. A topped-up domain has several, of one name."""
 
@@ -24,7 +33,7 @@ class Task(Component):
     #: The ensemble's class number for each output of the expert. Any further `outputs` are extra.
     classes: Tensor
     outputs: int
-    #: The classes of the training samples, ascending: the columns of the selector's class scores.
+    #: The classes of the training samples: the columns of the selector's class scores.
     seen: Tensor
     #: What the selector sees of an input; None if it reads no features.
     extractor: Features | None
@@ -32,6 +41,8 @@ class Task(Component):
     in_domain: InDomainModel | None
     calibration: Calibration
     sketches: list[Sketch]
+    #: Under the default selector, for an expert of the caller's own class.
+    standby: Standby | None = None
     #: Other names that this task answers for: those merged into it.
     merged: tuple[str, ...] = ()
     #: Digests of the experiences that it stands for, by which their test sets are recognised.

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor
-
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.panel import Panel
 from tceem_avalanche.ensemble.routing import Routing
@@ -105,11 +104,13 @@ class TaskSet(Component):
                 "The ensemble has no task yet. Train the strategy on an experience first."
             )
 
-    def require_like_earlier(self, example: Tensor) -> None:
-        found = tuple(example.shape), str(example.dtype).removeprefix("torch.")
-        if self.tasks and found != (self.input_shape, self.input_dtype):
+    def require_like_earlier(self, samples: Samples) -> None:
+        shape, dtype = samples.shape, str(samples.first.dtype).removeprefix("torch.")
+        sides = zip(shape, self.input_shape, strict=False)
+        fits = len(shape) == len(self.input_shape) and all(own in (new, -1) for new, own in sides)
+        if self.tasks and not (fits and dtype == self.input_dtype):
             raise TceemError(
-                f"Each input has the shape {found[0]} ({found[1]}), but the ensemble was trained "
-                f"on the shape {self.input_shape} ({self.input_dtype}). Give a batch of inputs, "
+                f"Each input has the shape {shape} ({dtype}), but the ensemble was trained on the "
+                f"shape {self.input_shape} ({self.input_dtype}). Give a batch of inputs, "
                 "transformed as in training."
             )

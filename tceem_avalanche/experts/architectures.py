@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,7 +12,7 @@ from torch import nn
 from tceem_avalanche import registry
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.modules import Head, Scale
+from tceem_avalanche.experts.modules import Head, InputLayer, Scale
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import Preprocess, check_timm_name, timm_network
 from tceem_avalanche.features.base import Features, as_features
@@ -66,11 +67,11 @@ class MLP(Architecture):
         self.features = None if features is None else as_features(features)
 
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
-        network, width = nn.Sequential(nn.Flatten()), torch.Size(self.shape).numel()
-        for _ in range(self.layers):
-            network.extend([nn.Linear(width, self.hidden), nn.ReLU()])
-            width = self.hidden
-        return network.append(nn.Linear(width, outputs))
+        widths = [torch.Size(self.shape).numel(), *[self.hidden] * self.layers, outputs]
+        network = nn.Sequential(nn.Flatten(), InputLayer(*widths[:2]))
+        for inputs, units in pairwise(widths[1:]):
+            network.extend([nn.ReLU(), nn.Linear(inputs, units)])
+        return network
 
 
 class LinearHead(Architecture):

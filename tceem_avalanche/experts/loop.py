@@ -8,17 +8,18 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.modules import Head, has_batch_norm
 from tceem_avalanche.experts.objectives import Objective
-from tceem_avalanche.experts.training import Training
+from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.progress import track
 
 
 class Loop:
     """Trains `expert`, whose outputs stand for the classes of the samples in ascending order."""
 
-    def __init__(self, expert: nn.Module, training: Training, objective: Objective | None) -> None:
-        self.expert, self.batch, self.objective = expert, training.batch, objective
-        weights = list(expert.parameters())
-        self.optimizer = training.make_optimizer(weights) if weights else None
+    def __init__(
+        self, expert: nn.Module, optimizer: OptimizerSpec, batch: int, objective: Objective | None
+    ) -> None:
+        self.expert, self.batch, self.objective = expert, batch, objective
+        self.optimizer = optimizer_for(expert, optimizer)
         #: On the last batches of the first epoch, which were new to the expert.
         self.error: float | None = None
 
@@ -27,6 +28,8 @@ class Loop:
         if self.optimizer is None:
             return
         network, inputs, first_pass = self.expert.train(), samples, FirstPass(len(samples))
+        for module in network.modules():
+            module.training &= not hasattr(module, "is_frozen")  # one that earlier experts share
         targets = torch.searchsorted(samples.classes, samples.labels)
         if isinstance(network, Head) and self.objective is None:
             # The frozen features are computed once, and stand in for the inputs.

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.backbone import Preprocess
 from tceem_avalanche.features.base import Features, as_floats
+
+_TABLE_ROWS, _IMAGE_ROWS = 20_000, 100
 
 
 class Head(nn.Module):
@@ -33,6 +36,37 @@ class Scale(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs * self.factor
+
+
+class InputLayer(nn.Linear):
+    """Trains on centred and scaled inputs, and takes both into its weights when it is frozen."""
+
+    #: What is subtracted from the inputs, and what they are then multiplied by.
+    centre: Tensor | None = None
+    factor: Tensor | None = None
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.centre is not None:
+            inputs = (inputs - self.centre) * self.factor
+        return super().forward(inputs)
+
+    def suit(self, rows: Tensor, is_table: bool) -> None:
+        """A table's columns get one scale. Pixels lose their median, which would kill ReLUs."""
+        if is_table:
+            varies = (rows != rows[0]).any(0)
+            self.centre, self.factor = (
+                rows.mean(0),
+                (1 / rows.std(0, correction=0)).where(varies, 0),
+            )
+        elif median := rows.median():
+            self.centre, self.factor = median, torch.ones_like(median)
+
+    @torch.no_grad()
+    def fold(self) -> None:
+        if self.centre is not None:
+            self.weight *= self.factor
+            self.bias -= (self.weight * self.centre).sum(1)
+            self.centre = self.factor = None
 
 
 class Committee(nn.Module):
@@ -72,11 +106,31 @@ def logits_of(expert: nn.Module, samples: Samples) -> Tensor:
 
 
 def freeze(expert: nn.Module) -> nn.Module:
+    for layer in input_layers(expert):
+        layer.fold()
     for weight in expert.parameters():
         if weight.requires_grad:  # the others are the caller's frozen ones, which experts may share
             weight.was_trained = True  # type: ignore[attr-defined]
+    for module in expert.modules():
+        module.is_frozen = True  # type: ignore[assignment]
     expert.zero_grad()
     return expert.eval().requires_grad_(False)
+
+
+def input_layers(expert: nn.Module) -> list[InputLayer]:
+    return [module for module in expert.modules() if isinstance(module, InputLayer)]
+
+
+def ready_to_train(expert: nn.Module, samples: Samples) -> nn.Module:
+    """A fresh `expert`, on the samples' device and suited to their type and scale."""
+    require_fresh(expert := suited_to(expert.to(samples.device), samples))
+    if not isinstance(expert, Head) and (layers := input_layers(expert)):
+        is_table = len(samples.shape) <= 1
+        count = min(len(samples), _TABLE_ROWS if is_table else _IMAGE_ROWS)
+        some = samples.subset(torch.arange(count) * len(samples) // count)
+        rows = as_floats(some.inputs).reshape(count, -1)
+        layers[0].suit(concealed(rows, some.labels) if is_table else rows, is_table)
+    return expert
 
 
 def has_batch_norm(model: nn.Module) -> bool:

@@ -11,7 +11,10 @@ def input_kind(shape: tuple[int, ...]) -> str:
     is_image = len(shape) == 2 or (len(shape) == 3 and shape[0] in (1, 3))
     if not is_image or min(shape[-2:]) < 8:
         return "vector"
-    return "small image" if max(shape[-2:]) <= SMALL_IMAGE else "photo"
+    if max(shape[-2:]) <= SMALL_IMAGE:
+        return "small image"
+    # A few long rows are rather the channels of a signal.
+    return "photo" if min(shape[-2:]) >= 32 else "vector"
 
 
 class Auto(Features):

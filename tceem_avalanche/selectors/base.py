@@ -22,6 +22,13 @@ class Scorer(Component):
     task_local = True
     #: False for the reference selectors, which score all inputs alike.
     reads_inputs = True
+    #: True to be fitted on blurred features where a class has so few samples that its statistics
+    #: would give them away.
+    conceals = False
+    #: True if it reads inside the task's expert, which merging would replace.
+    reads_expert = False
+    #: True for the default, which `activations` may replace where the features are poor.
+    may_give_way = False
 
     def distance(self, scores: Tensor) -> Tensor:
         """The distance behind a score, for the `paper` and `softmax` fusion rules."""

@@ -35,7 +35,7 @@ class Subspace(InDomainModel):
     shortlist : keep an `Outline`, so that among many tasks only the likely ones are scored.
     """
 
-    rough_margin = 0.2
+    rough_margin, conceals = 0.2, True
 
     def __init__(
         self,

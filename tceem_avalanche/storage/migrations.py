@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from tceem_avalanche.storage.schema import Document
@@ -16,6 +17,11 @@ def migrated(document: Document, tensors: dict[str, Tensor], version: int) -> Do
 
 def _states(document: Document, group: str, name: str) -> Iterator[dict[str, Any]]:
     return (r["state"] for r in document["components"] if r["plugin"] == [group, name])
+
+
+def _added(document: Document, part: str, **state: Any) -> dict[str, int]:
+    document["components"].append({"class": part, "plugin": ["parts", part], "state": state})
+    return {"component": len(document["components"]) - 1}
 
 
 def _from_1(document: Document, tensors: dict[str, Tensor]) -> None:
@@ -37,20 +43,34 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
         routing["state"], state["routing"] = {"selector": routing["state"]["template"]}, selector
     else:
         models, extractors = [None] * count, [state["features"]] * count
-        pooled = {"class": "Pooled", "plugin": ["parts", "pooled"], "state": {"selector": selector}}
-        state["routing"] = {"component": len(components)}
-        components.append(pooled)
+        state["routing"] = _added(document, "pooled", selector=selector)
     parts = zip(state["tasks"], state.pop("experts"), extractors, models, strict=True)
     for reference, members, extractor, model in parts:
         task = components[reference["component"]]["state"]
         del task["width"]
         task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
-        task |= {"extractor": extractor, "in_domain": model}
+        task |= {"extractor": extractor, "in_domain": model, "standby": None}
         task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
-    for calibration in _states(document, "parts", "calibration"):
+        calibration = components[task["calibration"]["component"]]["state"]
         calibration.setdefault("class_weight", 1.0)
+        calibration["error"] = None
+        quantiles = tensors[calibration.pop("quantiles")["tensor"]]
+        tests = [_familiarity(document, tensors, quantiles, task["size"])] if len(quantiles) else []
+        calibration["familiarities"] = {"tuple": tests}
     for moments in _states(document, "parts", "moments"):
         moments |= {name: {"array": moments[name]["tensor"]} for name in ("mean", "covariance")}
     for name in "tuned", "paper":
         for tuned in _states(document, "features", name):
             tuned.pop("seed", None)
+
+
+def _familiarity(
+    document: Document, tensors: dict[str, Tensor], quantiles: Tensor, size: int
+) -> dict[str, int]:
+    """The function that format 2 made of 101 quantiles, from a fifth of the task."""
+    key = f"knots-{len(tensors)}"
+    tensors[key], tensors["levels"] = quantiles[1:].clone(), torch.arange(1, 101) / 100
+    tables = {"knots": {"tensor": key}, "levels": {"tensor": "levels"}}
+    scale, count = float(quantiles[50] - quantiles[1]), min(1000, size // 5)
+    ranks = _added(document, "ranks", **tables, scale=scale, power=4.0, count=count)
+    return _added(document, "familiarity", ranks=ranks, look=None, look_ranks=None)

@@ -25,6 +25,7 @@ STATE = (
 )
 
 _CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
+_SUBSPACE = "rank prior balance clusters shortlist floor means bases mixtures offsets outline"
 _RIDGE = "penalty widths count gram sums weights"
 _PCA = "rank whiten base moments"
 _TUNED = (
@@ -37,8 +38,11 @@ _TUNED = (
 FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches merged origins",
-        "calibration": "temperature class_temperature class_weight quantiles",
+        "calibration sketches standby merged origins",
+        "calibration": "temperature class_temperature class_weight error familiarities",
+        "familiarity": "ranks look look_ranks",
+        "ranks": "knots levels scale power count",
+        "standby": "in_domain calibration is_needed",
         "sketch": "mean factor noise",
         "per-task": "selector",
         "pooled": "selector",
@@ -66,8 +70,9 @@ FIELDS = {
         "ridge": _RIDGE,
         "single": "tasks task",
         "sklearn": "detector",
-        "subspace": "rank prior balance clusters shortlist floor means bases mixtures offsets "
-        "outline",
+        "subspace": _SUBSPACE,
+        "auto": f"{_SUBSPACE} scales",
+        "activations": "rank convolutions scales model centre spread",
     },
     "features": {
         **dict.fromkeys(["auto", "oriented", "oriented2", "pixels"], ""),

@@ -1,9 +1,11 @@
 """The half of the strategy that trains an expert in Avalanche's loop, and adds its task."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, merging
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.fusion import spread, without_never
@@ -20,7 +23,8 @@ from tceem_avalanche.ensemble.preconditions import Precondition, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
-from tceem_avalanche.experts.modules import Head, as_one, freeze, require_fresh, suited_to
+from tceem_avalanche.experts.loop import Loop
+from tceem_avalanche.experts.modules import Head, as_one, freeze, ready_to_train
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.experts.training import EPOCHS, Training
 from tceem_avalanche.seeding import seeded
@@ -196,8 +200,7 @@ class TaskConditionedEnsemble(Answering):
         learner = self.make_expert(draft.outputs)
         if isinstance(learner, MultiTaskModule):
             raise TceemError("An expert gets no task labels. Use a model with a single head.")
-        require_fresh(learner)
-        self.model.learner = suited_to(learner.to(self.device), draft.samples)
+        self.model.learner = ready_to_train(learner, draft.samples)
         self.model.learner_classes, draft.on_features = draft.classes, False
         self.model.train()
         self.make_optimizer()
@@ -224,7 +227,19 @@ class TaskConditionedEnsemble(Answering):
         self.adapted_dataset = dataset
         # A bootstrap sample repeats rows, which are then not new to the expert.
         error = draft.first_pass.error if self.members == 1 else None
-        return Expert(freeze(as_one(trained)), draft.classes, draft.architecture, error)
+        retrain = partial(self._retrained, draft.outputs)
+        return Expert(freeze(as_one(trained)), draft.classes, draft.architecture, error, retrain)
+
+    def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
+        """A trial expert, trained alike but out of the plugins' sight."""
+        expert = ready_to_train(self.make_expert(outputs), samples)
+        optimizer = self._optimizer_spec
+        if isinstance(optimizer, Optimizer):  # a scheduler may have lowered its rate by now
+            optimizer = copy.deepcopy(optimizer)
+            group = optimizer.param_groups[0]
+            group["lr"] = group.get("initial_lr", group["lr"])
+        Loop(expert, optimizer, self.train_mb_size, None).run(samples, self.train_epochs)
+        return expert
 
     def _after_forward(self, **kwargs: Any) -> None:
         if self.draft is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
@@ -24,15 +24,27 @@ class _Collated(LazyInputs):
 
     def __init__(self, dataset: Any, workers: int) -> None:
         self.dataset, self.workers = dataset, workers
+        self.labels: Tensor | None = None
+        self.padded_shape: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def read(self, rows: list[int]) -> Tensor:
-        return _collated(self.dataset.collate_fn, [self.dataset[row] for row in rows])[0]
+        return self._in_order(
+            rows, _collated(self.dataset.collate_fn, [self.dataset[r] for r in rows])
+        )
 
     def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
-        return (inputs for inputs, _ in self.labelled(batches))
+        return map(self._in_order, batches, self.labelled(batches))
+
+    def _in_order(self, rows: list[int], batch: tuple[Tensor, Tensor]) -> Tensor:
+        """Each input at a row of its label, since a collate_fn may sort its batch by length."""
+        inputs, labels = batch
+        if self.labels is None or labels.ndim != 1 or torch.equal(labels, self.labels[rows]):
+            return inputs
+        wanted = self.labels[rows].argsort(stable=True).argsort()
+        return inputs[labels.argsort(stable=True)[wanted]]
 
     def labelled(self, batches: list[list[int]]) -> Iterable[tuple[Tensor, Tensor]]:
         return DataLoader(
@@ -62,9 +74,16 @@ def read_samples(
     for batch, own in lazy.labelled([p.tolist() for p in torch.arange(len(lazy)).split(_BATCH)]):
         inputs.append(require_finite(batch) if fits else require_finite(batch)[:0].clone())
         labels.append(own)
-    if len(shapes := {tuple(batch.shape[1:]) for batch in inputs}) > 1:
-        raise TceemError(f"The inputs differ in shape: {shapes}. Resize them in the transform.")
-    return Samples(torch.cat(inputs) if fits else lazy, torch.cat(labels), device=device)
+    shapes = [batch.shape[1:] for batch in inputs]
+    if dataset.collate_fn is not default_collate:  # which may pad, and sort
+        shapes += [lazy.read([row]).shape[1:] for row in range(min(len(lazy), _BATCH))]
+    if fits and len(set(shapes)) == 1:
+        return Samples(torch.cat(inputs), torch.cat(labels), device=device)
+    lazy.labels = torch.cat(labels)
+    if dataset.collate_fn is not default_collate:
+        lazy.labels = torch.cat([own for _, own in lazy.labelled([[r] for r in range(len(lazy))])])
+    lazy.padded_shape = tuple(s[0] if len(set(s)) == 1 else -1 for s in zip(*shapes, strict=False))
+    return Samples(lazy, lazy.labels, device=device)
 
 
 def class_numbers(labels: Tensor) -> Tensor:

@@ -86,7 +86,7 @@ def test_replacing_a_domain_equals_learning_the_new_images_at_first(cli, data, m
 def test_replacing_keeps_the_image_size_and_spares_merged_domains(cli, data):
     cli("learn", model := data / "model", data / "a", "--size", 12, *SMALL)
     cli("learn", model, data / "a", "--replace", *SMALL)
-    assert ExpertEnsemble.load(model).input_shape == (1, 12, 12)
+    assert ExpertEnsemble.load(model).input_shape == (3, 12, 12)
     cli("learn", model, data / "b", *SMALL)
     cli("merge", model, "a", "b", "--name", "a")
     with pytest.raises(TceemError, match="would lose its other parts"):

@@ -41,7 +41,7 @@ def test_a_cap_that_fails_leaves_the_model_as_it_was():
 
 def test_nothing_of_a_forgotten_task_stays_alive():
     stream = blobs(12, size=20)
-    ensemble = trained(stream, train_epochs=1)
+    ensemble = trained(stream, selector="subspace", train_epochs=1)
     for tasks in None, ensemble.task_names[:11]:
         ensemble.predict(INPUTS, tasks=tasks)
     task, panel = ensemble.tasks[0], ensemble.records.panel

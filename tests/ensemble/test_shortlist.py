@@ -19,7 +19,7 @@ EXPERT = "mlp:hidden=8:layers=1"
 
 @pytest.fixture(scope="module")
 def ensemble():
-    return trained(STREAM, expert=EXPERT)
+    return trained(STREAM, expert=EXPERT, selector="subspace")
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_an_answer_does_not_depend_on_the_rest_of_the_batch(ensemble, rows):
 
 def test_nor_do_the_log_probabilities_of_unlisted_classes():
     stream = blobs(TASKS, size=20, class_il=True)
-    ensemble, inputs = trained(stream, train_epochs=1), inputs_of(stream.test)
+    ensemble, inputs = trained(stream, selector="subspace", train_epochs=1), inputs_of(stream.test)
     torch.testing.assert_close(ensemble(inputs[:1]), ensemble(inputs)[:1], atol=0.1, rtol=1e-3)
 
 

@@ -107,7 +107,7 @@ def test_released_models_answer_as_they_did_and_still_do_when_saved_again(versio
 def test_a_field_that_the_format_does_not_declare_is_neither_saved_nor_loaded(tmp_path):
     ensemble = trained(STREAM, expert=EXPERT)
     ensemble.tasks[0].in_domain.extra = 1
-    with pytest.raises(TceemError, match="Subspace holds extra"):
+    with pytest.raises(TceemError, match="AutoSelector holds extra"):
         ensemble.save(tmp_path)
     path = rewritten(tmp_path / "old", ensemble=lambda text: text.replace('"floor"', '"score"'))
     with pytest.raises(TceemError, match="Subspace holds score"):
@@ -182,7 +182,7 @@ def test_state_that_cannot_be_saved_is_an_error_and_spares_the_old_file(tmp_path
     ensemble.save(path := tmp_path / "model")
     before = path.read_bytes()
     ensemble.tasks[0].in_domain.helper = object()
-    with pytest.raises(TceemError, match=r"Subspace\.helper holds a object"):
+    with pytest.raises(TceemError, match=r"AutoSelector\.helper holds a object"):
         ensemble.save(path)
     with pytest.raises(TceemError, match="IsolationForest cannot be saved"):
         trained(selector=SklearnDetector(IsolationForest(n_estimators=2))).save(path)

@@ -1,0 +1,61 @@
+"""Trying to read samples back out of a saved model."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from sklearn.datasets import load_digits
+from toys import trained
+
+from tceem_avalanche.data.concealing import concealed
+from tceem_avalanche.data.source import Source
+from tceem_avalanche.streams.stream import Stream
+
+DIGITS = load_digits()
+IMAGES = torch.tensor(DIGITS.images[:, None] / 16).float()
+ROWS = 50 + 10 * torch.randn(len(IMAGES), 23, generator=torch.Generator().manual_seed(0))
+
+
+def closest_guess(path, secret):
+    """How near a stored vector comes to `secret`, also after a step along any other one."""
+    width, vectors = len(secret), []
+    for tensor in load_file(path).values():
+        for axis in range(tensor.ndim):
+            if tensor.shape[axis] == width and tensor.is_floating_point():
+                vectors.append(tensor.movedim(axis, -1).reshape(-1, width).double())
+    vectors = torch.cat(vectors)
+    gaps = secret - vectors
+    along = (gaps @ torch.nn.functional.normalize(vectors).T).square().amax(1)
+    return float((gaps.square().sum(1) - along).clamp_min(0).min().sqrt())
+
+
+@pytest.mark.parametrize("inputs", [IMAGES, ROWS], ids=["images", "table"])
+@pytest.mark.parametrize(
+    ("others", "secrets"),
+    [(60, [100]), (60, [100, 101]), (60, [100] * 8), (0, [100]), (0, [100, 101])],
+    ids=["one", "two", "copies", "alone", "a pair alone"],
+)
+def test_no_sample_of_a_tiny_class_is_in_the_file(inputs, others, secrets, tmp_path):
+    labels = torch.tensor([0] * others + [1] * len(secrets))
+    part = {"a": Source(inputs[[*range(others), *secrets]], labels)}
+    trained(Stream(part, part, ["many", "few"]), expert="mlp:hidden=8").save(tmp_path / "model")
+    flat = inputs.flatten(1).double()
+    usual = float((flat - flat.mean(0)).norm(dim=1).mean())
+    for secret in flat[secrets]:
+        assert closest_guess(tmp_path / "model", secret) > 0.2 * usual
+
+
+def test_the_guess_finds_a_sample_that_is_there(tmp_path):
+    part = {"a": Source(ROWS[:2], torch.tensor([0, 0]))}
+    model = trained(Stream(part, part, ["few"]), expert="mlp:hidden=8", selector="lof")
+    model.save(tmp_path / "model")
+    assert closest_guess(tmp_path / "model", ROWS[0].double()) < 1e-3
+
+
+def test_the_noise_follows_the_data_and_spares_larger_classes():
+    labels = torch.tensor([0] * 40 + [1])
+    noises = [concealed(rows, labels) - rows for rows in (ROWS[:41], ROWS[:41], ROWS[1:42])]
+    assert torch.equal(noises[0], noises[1]) and not noises[0][:40].any()
+    assert torch.cosine_similarity(noises[0][-1], noises[2][-1], 0).abs() < 0.7
+    units = torch.logspace(-3, 3, 23)
+    scaled = concealed(ROWS[:41] * units, labels) / units
+    torch.testing.assert_close(scaled, concealed(ROWS[:41], labels), atol=1e-3, rtol=1e-4)
