@@ -14,7 +14,7 @@ from tceem_avalanche.state import Component
 
 _KNOTS = 100
 #: The look of an image counts only where it is this many times rarer than its score.
-_GROSS = 10.0
+_GROSS = 4.0
 _LOOK_ROWS, _LEAST_LOOKS = 300, 5
 _LEAST_SPREAD = 0.02
 
@@ -113,7 +113,7 @@ class _Stacked(Component):
 
 
 class Familiarities(Component):
-    """The familiarity of inputs to each of several tasks. A merged task has a test for each part."""
+    """The familiarity of inputs to several tasks. A merged task has a test for each part."""
 
     def __init__(self, tests: Sequence[Sequence[Familiarity]], device: torch.device) -> None:
         def owners(pairs: list[tuple[int, Familiarity]]) -> Tensor:

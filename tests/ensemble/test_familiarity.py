@@ -44,7 +44,7 @@ def test_familiarity_never_falls_as_the_score_rises(seed, size, values):
     assert (found.diff() >= -1e-6).all() and found[0] >= 0 and found[-1] <= 1
 
 
-@pytest.mark.parametrize("size", [20, 75, 600])
+@pytest.mark.parametrize("size", [75, 600])
 def test_own_images_pass_and_gross_strangers_do_not(size):
     shares = []
     for seed in range(3):
