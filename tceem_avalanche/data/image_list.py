@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.decoding import UnreadableError, decoded
 from tceem_avalanche.data.depth import Extent, ranges_for, require_one_scale, value_range
+from tceem_avalanche.data.formats import Format, required
 from tceem_avalanche.data.images import PHOTO_SIDE, SMALL_IMAGE, ImageFiles, ImageFormat, decode_all
 from tceem_avalanche.data.records import Record, numbered
 from tceem_avalanche.errors import TceemError, listed
@@ -91,11 +92,14 @@ class ImageList:
             part.inspected = [self.inspected[row] for row in rows]
         return part
 
+    def digests(self) -> list[str]:
+        return [image.digest for image in self.inspected]
+
     def copies(self) -> np.ndarray:
         """A number for each image, which its copies share."""
-        return numbered(image.digest for image in self.inspected)
+        return numbered(self.digests())
 
-    def new_format(self, side: int | None, colour: bool) -> ImageFormat:
+    def new_format(self, side: int | None, colour: bool, rows: object = None) -> ImageFormat:
         """Photos become 224 px in colour. Small images keep their size, or 32 px if it varies."""
         sizes = {image.size for image in self.inspected}
         is_small = max(map(max, sizes)) <= SMALL_IMAGE
@@ -106,9 +110,9 @@ class ImageList:
         colour |= any(image.colour for image in self.inspected)
         return ImageFormat(3 if colour else 1, height, width, ranges={})
 
-    def completed(self, known: ImageFormat, domains: list[np.ndarray]) -> ImageFormat:
-        """`known`, ready to learn each of the `domains`, which are given as rows."""
-        images = self.inspected
+    def completed(self, shape: Format, domains: list[np.ndarray]) -> ImageFormat:
+        """`shape`, ready to learn each of the `domains`, which are given as rows."""
+        known, images = required(ImageFormat, shape), self.inspected
         coloured = [row for row, image in enumerate(images) if image.colour > _VISIBLE_COLOUR]
         if known.channels == 1 and coloured:
             raise TceemError(
@@ -133,7 +137,7 @@ class ImageList:
                 problems.append(f"{record} ({error})")
         _require_none(problems, len(self.records))
 
-    def read(self, shape: ImageFormat) -> Tensor | ImageFiles:
+    def read(self, shape: Format) -> Tensor | ImageFiles:
+        shape = required(ImageFormat, shape)
         self._require_in_range(shape)
-        digests = [image.digest for image in self.inspected]
-        return ImageFiles(self.records, digests, shape).loaded_if_small()
+        return ImageFiles(self.records, self.digests(), shape).loaded_if_small()

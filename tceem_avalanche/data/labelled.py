@@ -1,5 +1,6 @@
-"""A user's labelled data, whether images or the rows of a table."""
+"""A user's labelled data, whether images, the rows of a table or an array."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +21,7 @@ _COLUMNS = "label", "domain", "split", "subject", "attack_type"
 class Labelled:
     """Inputs, and for each a text in every other field. The text is empty where none is given."""
 
+    #: An `ImageList`, `TableRows` or `ArrayRows`.
     inputs: Any
     label: np.ndarray
     domain: np.ndarray
@@ -54,6 +56,13 @@ class Labelled:
     @property
     def classes(self) -> list[str]:
         return list(dict.fromkeys(self.label))
+
+    @property
+    def digest(self) -> str:
+        """Of the inputs and their labels, in any order of rows."""
+        keys = {label: name_key(label) for label in self.classes}
+        rows = sorted(zip(self.inputs.digests(), map(keys.get, self.label), strict=True))
+        return hashlib.sha256(repr(rows).encode()).hexdigest()
 
     @property
     def is_training(self) -> np.ndarray:
@@ -101,7 +110,7 @@ class Labelled:
 
         `size` is a new model's image side. Without `colour`, small grey images get one channel.
         """
-        known = known or self.inputs.new_format(size, colour)
+        known = known or self.inputs.new_format(size, colour, np.flatnonzero(self.is_training))
         return self.inputs.completed(known, list(self.domain_rows(self.is_training).values()))
 
     def source(

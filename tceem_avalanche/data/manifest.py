@@ -4,8 +4,16 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from tceem_avalanche.data.decoding import holds_image
 from tceem_avalanche.data.records import IMAGE_ENDING, Iris, Record, split_name
-from tceem_avalanche.data.roles import HEADERS, checked_roles, find_roles, plain, split_column
+from tceem_avalanche.data.roles import (
+    HEADERS,
+    checked_roles,
+    find_roles,
+    names_label,
+    plain,
+    split_column,
+)
 from tceem_avalanche.data.sheets import Sheet, find_header
 from tceem_avalanche.errors import TceemError
 
@@ -23,6 +31,8 @@ _DESCRIPTION = {
     "split": (*HEADERS["split"], "set|partition"),
     "attack_type": ("attacktype", "attack|type|pai"),
 }
+#: With more columns, and no image where the first row says, a file is taken for a table.
+_WIDEST_GUESSED = 16
 _HEADERLESS = ["split", "label", "path", "x", "y", "radius"]
 
 
@@ -34,7 +44,20 @@ def is_headerless_row(cells: list[str]) -> bool:
     """Either sign is enough: a first row with a slip in it must not pass for a title."""
     if len(cells) < 3 or names_paths(cells):
         return False
-    return bool(IMAGE_ENDING.search(cells[2]) or (split_name(cells[0]) and "." in cells[2]))
+    return bool(IMAGE_ENDING.search(cells[2]) or (split_name(cells[0]) and "/" in cells[2]))
+
+
+def is_manifest(file: Path) -> bool:
+    """Whether a CSV file lists images. A table of numbers may name the files behind them."""
+    sheet = find_header(file, lambda c: names_paths(c) or is_headerless_row(c) or names_label(c))
+    if sheet is None or not names_paths(sheet.header):
+        return sheet is not None and not names_label(sheet.header)
+    position = find_roles(sheet.header, str(file), {"path": PATH_HEADERS})["path"]
+    if plain(sheet.header[position]) == "path" or not (row := next(sheet.rows(), None)):
+        return True
+    path = (sheet.cells(row[1]) + [""] * position)[position].replace("\\", "/")
+    is_likely = not path or (IMAGE_ENDING.search(path) and len(sheet.header) <= _WIDEST_GUESSED)
+    return bool(is_likely) or holds_image(file.parent / path)
 
 
 def read_manifest(file: Path, labelled: bool = True) -> list[Record]:

@@ -2,61 +2,106 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from tceem_avalanche.data.arrays import read_arrays
 from tceem_avalanche.data.folders import folder_domain, folder_domains, repeated_folders
 from tceem_avalanche.data.labelled import Labelled
-from tceem_avalanche.data.manifest import read_manifest
+from tceem_avalanche.data.manifest import is_manifest, read_manifest
 from tceem_avalanche.data.records import TEST, TRAIN, VALIDATION, clean_name, split_name
 from tceem_avalanche.data.splitting import without_leaks
+from tceem_avalanche.data.table_files import is_frame, is_parquet
+from tceem_avalanche.data.tables import read_table
 from tceem_avalanche.errors import TceemError
 
 
-def read_domains(path: Path) -> Labelled:
-    """All rows of a file, or of a folder of domains."""
-    if not path.exists():
-        raise TceemError(f"There is no file or folder {path}. Check the path.")
-    if path.is_dir():
-        return Labelled.of_images(folder_domains(path))
-    data = Labelled.of_images(read_manifest(path))
-    return data if data.domain[0] else _named(data, Path(path.name.removesuffix(".gz")).stem)
+def read_domains(source: Any) -> Labelled:
+    """All of a folder of domains, a manifest, a table, or a pair of inputs and labels."""
+    if isinstance(source, tuple):
+        data, name = _pair(*source), "data"
+    elif is_frame(source):
+        data, name = Labelled.of(*read_table(source)), "data"
+    elif not source.exists():
+        raise TceemError(f"There is no file or folder {source}. Check the path.")
+    elif source.is_dir():
+        return Labelled.of_images(folder_domains(source))
+    else:
+        is_list = not is_parquet(source) and is_manifest(source)
+        data = (
+            Labelled.of_images(read_manifest(source))
+            if is_list
+            else Labelled.of(*read_table(source))
+        )
+        name = Path(source.name.removesuffix(".gz")).stem
+    return data if data.domain[0] else _named(data, name)
 
 
-def training_data(path: Path, domain: str | None = None) -> dict[str, Labelled]:
-    """By domain, or all as `domain`. Where the data has a split, only its training part."""
-    data = _one_folder(path, domain, TRAIN) if path.is_dir() else _named(read_domains(path), domain)
+def training_data(source: Any, domain: str | None = None) -> dict[str, Labelled]:
+    """By domain, or all as `domain`. Where the data has a split, only its training part.
+
+    `source` is the path of one domain's folder, of a manifest or of a table. Or it is a
+    DataFrame, or a pair of inputs and labels.
+    """
+    data = _one_folder(source, domain, TRAIN) or _named(read_domains(source), domain)
     if not (domains := data.domain_rows(data.is_training)):
         raise TceemError(
-            f"{path} has no training {data.inputs.noun}. Mark some with the split {TRAIN}."
+            f"The data has no training {data.inputs.noun}. Mark some with the split {TRAIN}."
         )
     return {name: data.subset(rows) for name, rows in domains.items()}
 
 
 def evaluation_data(
-    path: Path, domain: str | None = None
+    source: Any, domain: str | None = None, part: str = TEST
 ) -> tuple[dict[str, Labelled], dict[str, int]]:
-    """By domain: the test part, else the validation part, else all. Also what was left out."""
+    """By domain: the test or the validation `part`, or all where there is no split.
+
+    The validation part stands in for a missing test part. The counts are of what was left out.
+    """
     try:
-        data = _one_folder(path, domain, TEST) if path.is_dir() else None
-    except TceemError:
-        if domain or not any(entry.is_dir() for entry in path.glob("*/*")):
+        data = _one_folder(source, domain, part)
+    except TceemError:  # it may be a folder of domains
+        if domain or not any(entry.is_dir() for entry in source.glob("*/*")):
             raise
         data = None
-    data = data or _named(read_domains(path), domain)
+    data = data or _named(read_domains(source), domain)
     split = data.split.copy()
     for rows in data.domain_rows().values():
         if not any(split[rows]):
-            split[rows] = TEST
-    if set(split) <= {"", TRAIN, VALIDATION}:
-        split[split == (VALIDATION if VALIDATION in split else TRAIN)] = TEST
-    data, left_out = without_leaks(replace(data, split=split))
-    tested = data.domain_rows(~data.is_training & (data.split != VALIDATION))
-    return {name: data.subset(rows) for name, rows in tested.items()}, left_out
+            split[rows] = part
+    if part == TEST and set(split) <= {"", TRAIN, VALIDATION}:
+        split[split == VALIDATION] = TEST
+    data = replace(data, split=split)
+    data = data.subset(np.flatnonzero(data.is_training | (split == VALIDATION) | (part == TEST)))
+    if len(data):
+        data, left_out = without_leaks(data)
+    if not (
+        domains := data.domain_rows(
+            ~data.is_training & ((data.split == VALIDATION) == (part != TEST))
+        )
+    ):
+        raise TceemError(
+            f"The data has a split, but no {part} {data.inputs.noun} that training has not seen. "
+            f"Mark some with the split {part}, or give data that has no split."
+        )
+    return {name: data.subset(rows) for name, rows in domains.items()}, left_out
 
 
-def _one_folder(path: Path, domain: str | None, part: str) -> Labelled:
+def _pair(inputs: Any, labels: Any) -> Labelled:
+    if not is_frame(inputs):
+        return Labelled.of(*read_arrays(inputs, labels))
+    if np.shape(labels) != (len(inputs),):
+        raise TceemError(
+            f"Give one label for each of the {len(inputs)} rows, not {np.shape(labels)}."
+        )
+    return Labelled.of(*read_table(inputs.assign(label=np.asarray(labels))))
+
+
+def _one_folder(path: Any, domain: str | None, part: str) -> Labelled | None:
     """A folder that is named after `part`, as in zoo/train, belongs to the domain above it."""
+    if not isinstance(path, Path) or not path.is_dir():
+        return None
     folder = path.resolve()
     is_part = split_name(folder.name) == part and not folder.name[-1].isdigit()
     name = folder.parent.name if is_part else folder.name

@@ -41,6 +41,28 @@ def plain(header: str) -> str:
     return "".join(words(header))
 
 
+def names_label(header: list[str]) -> bool:
+    return len(header) > 1 and any(
+        re.fullmatch("|".join(HEADERS["label"]), plain(h)) for h in header
+    )
+
+
+def names_subject(header: str) -> bool:
+    return bool(re.fullmatch("|".join(HEADERS["subject"]), plain(header)))
+
+
+def names_identifier(header: str) -> bool:
+    """Such as id, sampleID, row_number and the index that pandas saves."""
+    whole = (
+        f"(index|idx|unnamed[0-9]*|level0|no|nr|(row|record|serial|sample|item|file|image){_ID}"
+        "|rownames|file|filepath|image|img)?"
+    )
+    parts = words(header)
+    return bool(
+        re.fullmatch(whole, plain(header)) or {parts[0], parts[-1]} & {"id", "uuid", "guid"}
+    )
+
+
 def is_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text))
 

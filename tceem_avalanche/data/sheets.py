@@ -25,12 +25,20 @@ class Sheet:
     def cells(self, text: str) -> list[str]:
         return _cells(text, self.separator)
 
-    def rows(self) -> Iterator[tuple[int, str]]:
-        """The line number and text of each row that is not empty, a comment or the header again."""
+    def rows(self, keep_blank: bool = False) -> Iterator[tuple[int, str]]:
+        """The line number and text of each row that is not empty, a comment or the header again.
+
+        With `keep_blank`, a row of empty cells between other rows counts too.
+        """
         lines = enumerate(islice(_lines(self.file), self.skipped, None), self.skipped + 1)
         blank, width = f'{self.separator}" \t\n\xa0', len(self.header)
+        waiting = []
         for number, text in lines:
-            if not text.strip(blank) or self._is_comment(text):
+            if not text.strip(blank):
+                if keep_blank and (self.separator in text or '"' in text):
+                    waiting.append((number, text))
+                continue
+            if self._is_comment(text):
                 continue
             if text.count('"') % 2:
                 text = self._whole_row(number, text, lines)
@@ -43,8 +51,10 @@ class Sheet:
             if text.count(self.separator) >= width and any(self.cells(text)[width:]):
                 raise TceemError(
                     f"{self.file.name}, row {number} has more than {width} cells. Put a value "
-                    "that holds the separator in double quotes."
+                    "that holds the separator, such as a decimal comma, in double quotes."
                 )
+            yield from waiting
+            waiting.clear()
             yield number, text
 
     def _is_comment(self, text: str) -> bool:
@@ -53,7 +63,8 @@ class Sheet:
         first, *rest = self.cells(text)
         is_file = (self.file.parent / first).is_file() if IMAGE_ENDING.search(first) else False
         is_name = is_file or (" " not in first and IMAGE_ENDING.search(first))
-        return not (any(rest) or is_name)
+        is_prose = first.startswith("# ") and len(rest) + 1 < len(self.header)
+        return not is_name and (is_prose or not any(rest))
 
     def _whole_row(self, number: int, first: str, lines: Iterator[tuple[int, str]]) -> str:
         """A quoted cell may span lines, but a stray quote must not swallow the rows below it."""

@@ -1,26 +1,34 @@
 """The inputs of a prediction, read a batch at a time."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.arrays import as_columns, as_tensor
 from tceem_avalanche.data.decoding import UnreadableError
 from tceem_avalanche.data.folders import image_files
-from tceem_avalanche.data.formats import Format
+from tceem_avalanche.data.formats import Format, required
 from tceem_avalanche.data.images import ImageFormat, decode_all
-from tceem_avalanche.data.manifest import read_manifest
-from tceem_avalanche.data.records import Record
+from tceem_avalanche.data.manifest import is_headerless_row, names_paths, read_manifest
+from tceem_avalanche.data.records import IMAGE_ENDING, Record
+from tceem_avalanche.data.roles import names_identifier
 from tceem_avalanche.data.samples import BATCH_VALUES
+from tceem_avalanche.data.sheets import find_header
+from tceem_avalanche.data.table_files import Columns, is_frame, is_parquet
+from tceem_avalanche.data.table_format import TableFormat
 from tceem_avalanche.errors import TceemError
 
 
 class Batch(NamedTuple):
     #: For each input, the cells that name it.
-    names: list[list[str]]
+    names: list[list[Any]]
     #: The inputs that have no error.
     tensor: Tensor
     #: For each input, why it cannot be read, or nothing.
@@ -36,12 +44,51 @@ class Unlabelled(NamedTuple):
     batch_count: int | None = None
 
 
-def unlabelled_batches(paths: Sequence[Path], shape: Format) -> Unlabelled:
-    records = [record for path in paths for record in _records(path)]
-    size = min(2048, max(1, BATCH_VALUES // math.prod(shape.shape)))
+def unlabelled_batches(sources: Sequence[Any], shape: Format) -> Unlabelled:
+    """`sources` are paths; or one DataFrame, array or tensor."""
+    size = min(2048, max(1, BATCH_VALUES // abs(math.prod(shape.shape))))
+    if isinstance(shape, TableFormat) or is_frame(sources[0]):
+        return _tables(sources, required(TableFormat, shape), size)
+    if not isinstance(sources[0], Path):
+        inputs = as_tensor(sources[0])
+        parts = zip(inputs.split(size), torch.arange(1, len(inputs) + 1).split(size), strict=True)
+        return Unlabelled(
+            ["row"], [], (Batch(r[:, None].tolist(), x, [""] * len(x)) for x, r in parts)
+        )
+    shape = required(ImageFormat, shape)
+    records = [record for path in sources for record in _records(path)]
     starts = range(0, len(records), size)
     batches = (_images(records[start : start + size], shape) for start in starts)
     return Unlabelled(["path"], [record.path for record in records], batches, len(starts))
+
+
+def table_for(source: Any, shape: TableFormat) -> Columns:
+    """A file, a DataFrame or an array, as a table that has the columns of `shape`."""
+    if isinstance(source, Path) and (source.is_dir() or IMAGE_ENDING.search(source.name)):
+        required(ImageFormat, shape)
+    is_named = isinstance(source, Path) or is_frame(source)
+    return shape.open(source) if is_named else as_columns(as_tensor(source), shape)
+
+
+def _tables(sources: Sequence[Any], shape: TableFormat, size: int) -> Unlabelled:
+    """A row is named by its number from 1, its file if there are several, and its identifiers."""
+    tables = [table_for(source, shape) for source in sources]
+    inputs = shape.headers_in(tables[0])
+    ids = [h for h in tables[0].by_name if names_identifier(h) and h not in inputs]
+    ids = [header for header in ids if all(header in table.by_name for table in tables)]
+
+    def batch(position: int, start: int) -> Batch:
+        table, file = tables[position], [str(sources[position])] if len(tables) > 1 else []
+        rows = np.arange(start, min(start + size, len(table.lines)))
+        tensor, faults = shape.encode(table, rows)
+        errors = [f"It {faults[i]}" if i in faults else "" for i in range(len(rows))]
+        cells = [(rows + 1).tolist(), *(table.by_name[header].texts(rows) for header in ids)]
+        names = [[*file, *row] for row in zip(*cells, strict=True)]
+        return Batch(names, tensor[[not error for error in errors]], errors)
+
+    starts = [(i, s) for i, table in enumerate(tables) for s in range(0, len(table.lines), size)]
+    columns = ["path"] * (len(tables) > 1) + ["row", *ids]
+    return Unlabelled(columns, [], starmap(batch, starts), len(starts))
 
 
 def _records(path: Path) -> list[Record]:
@@ -49,8 +96,17 @@ def _records(path: Path) -> list[Record]:
         if not (records := list(map(Record, image_files(path)))):
             raise TceemError(f"There are no images in {path}. Check the path.")
         return records
-    is_manifest = path.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".txt"))
-    return read_manifest(path, labelled=False) if is_manifest else [Record(path)]
+    if not is_parquet(path) and not re.search(r"\.(csv|tsv|txt)(\.gz)?$", path.name.lower()):
+        return [Record(path)]
+    if (
+        is_parquet(path)
+        or find_header(path, lambda c: names_paths(c) or is_headerless_row(c)) is None
+    ):
+        raise TceemError(
+            f"This model takes images, but {path} has no column 'path'. List the images in a CSV "
+            "file under that header."
+        )
+    return read_manifest(path, labelled=False)
 
 
 def _images(records: list[Record], shape: ImageFormat) -> Batch:

@@ -1,16 +1,22 @@
 """How what a caller passes becomes the inputs of a trained model."""
 
+import math
 import os
+from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from tceem_avalanche.data.arrays import as_tensor, in_colour
 from tceem_avalanche.data.decoding import UnreadableError
-from tceem_avalanche.data.formats import input_format
+from tceem_avalanche.data.formats import input_format, is_table, required
 from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
+from tceem_avalanche.data.table_files import is_frame
+from tceem_avalanche.data.table_format import TableFormat
+from tceem_avalanche.data.unlabelled import table_for
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 
@@ -18,23 +24,33 @@ from tceem_avalanche.errors import TceemError
 def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
     """`inputs`, checked against what the model was trained on."""
     records.require_trained()
-    if images := given_images(inputs):
-        inputs = Samples(GivenImages(images, image_format(records)), device=device)
+    shape = input_format(records.input_shape, records.preprocessing)
+    if isinstance(shape, TableFormat) or is_frame(inputs):
+        inputs = _encoded(inputs, required(TableFormat, shape))
+    elif images := given_images(inputs):
+        inputs = Samples(GivenImages(images, required(ImageFormat, shape)), device=device)
     if len(inputs) == 0:
         raise TceemError("There are no inputs to classify.")
     if not isinstance(inputs, Samples):
-        inputs, trained = torch.as_tensor(inputs), getattr(torch, records.input_dtype)
+        inputs, trained = as_tensor(inputs), getattr(torch, records.input_dtype)
         if inputs.is_floating_point() and trained.is_floating_point:
             inputs = inputs.to(trained)
-        if records.input_shape[:1] == (3,) and inputs.shape[1:] == (1, *records.input_shape[1:]):
-            inputs = inputs.expand(-1, *records.input_shape)  # grey images for a colour model
-        inputs = Samples(require_finite(inputs), device=device)
+        require_finite(
+            inputs.nan_to_num(0, math.inf, -math.inf) if is_table(records.preprocessing) else inputs
+        )
+        inputs = Samples(in_colour(inputs, records.input_shape), device=device)
     records.require_like_earlier(inputs)
     return inputs
 
 
-def image_format(ensemble: Any) -> ImageFormat:
-    return input_format(ensemble.input_shape, ensemble.preprocessing)
+def _encoded(inputs: Any, shape: TableFormat) -> Samples | Tensor:
+    """A float32 tensor is taken to be encoded already, as those of a stream are."""
+    if isinstance(inputs, Samples) or (
+        isinstance(inputs, Tensor) and inputs.dtype == torch.float32
+    ):
+        return inputs
+    source = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
+    return shape.tensor(table_for(source, shape))
 
 
 def given_images(inputs: Any) -> list[Any]:

@@ -1,19 +1,21 @@
-"""Classifying files into a CSV, a batch at a time."""
+"""A row of answers for each input, as a CSV file or a DataFrame."""
 
 import csv
 import math
+import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TextIO
 
-import torch
-from torch import Tensor
-
 from tceem_avalanche.data.formats import input_format
 from tceem_avalanche.data.records import IMAGE_ENDING
-from tceem_avalanche.data.unlabelled import unlabelled_batches
+from tceem_avalanche.data.table_files import is_frame
+from tceem_avalanche.data.unlabelled import Batch, unlabelled_batches
+from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import printable, replacing, require_not_among, spreadsheet_text
@@ -34,30 +36,64 @@ def write_predictions(
 
     `probabilities` adds a column for each class. `options` are those of `ExpertEnsemble.predict`.
     """
-    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
-    given = unlabelled_batches(inputs, shape)
+    given = unlabelled_batches(inputs, input_format(ensemble.input_shape, ensemble.preprocessing))
     if out is not None:
         require_not_among(out, [*protected, *inputs, *given.files])
         if IMAGE_ENDING.search(out.name):
             raise TceemError(f"--out is the CSV to write, but {out} names an image. Name another.")
-    blank = ensemble.predict(torch.zeros(1, *shape.shape), **options)  # bad options fail at once
-    classes = ensemble.class_names or list(map(str, range(blank.log_probs.shape[1])))
-    extra = [printable(f"p({name})") for name in classes] if probabilities else []
-    failed = 0
+    header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
+    batches = (
+        given.batches if out is None else track(given.batches, "Classifying", given.batch_count)
+    )
+    failed, text = 0, lru_cache(1024)(lambda cell: spreadsheet_text(printable(str(cell))))
     with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*given.columns, *COLUMNS, *extra])
-        batches = (
-            given.batches if out is None else track(given.batches, "Classifying", given.batch_count)
-        )
-        for names, tensor, errors in batches:
-            answers = _answers(ensemble, tensor, classes, probabilities, options)
-            for name, error in zip(names, errors, strict=True):
-                failed += bool(error)
-                refusal = error and ["", "", "", "true", "", _text(error), *[""] * len(extra)]
-                writer.writerow([*map(_text, name), *(refusal or next(answers))])
+        for number, batch in enumerate(batches):
+            failed += sum(map(bool, batch.errors))
+            rows = _rows(ensemble, batch, probabilities, options)
+            if number == 0:  # only now, so that a bad option writes nothing
+                writer.writerow(map(text, header))
+            for name, (label, sure, domain, abstained, familiar, error, *shares) in zip(
+                batch.names, rows, strict=True
+            ):
+                cells = [text(label), _number(sure, ".6f"), text(domain), str(abstained).lower()]
+                cells += [
+                    _number(familiar, ".4g"),
+                    text(error),
+                    *(_number(s, ".6g") for s in shares),
+                ]
+                writer.writerow([*map(text, name), *cells])
             file.flush()
     return failed
+
+
+def prediction_frame(
+    ensemble: ExpertEnsemble, inputs: Any, probabilities: bool = False, **options: Any
+) -> Any:
+    """The rows of `write_predictions` as a DataFrame, with the index of a DataFrame that is given.
+
+    `inputs` is a path, a list of paths, a DataFrame or an array. Labels are integers if the names
+    of all classes are.
+    """
+    import pandas as pd
+
+    paths = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    are_paths = paths and all(isinstance(path, str | os.PathLike) for path in paths)
+    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
+    given = unlabelled_batches(list(map(Path, paths)) if are_paths else [inputs], shape)
+    rows = [
+        [*name, *row]
+        for batch in given.batches
+        for name, row in zip(
+            batch.names, _rows(ensemble, batch, probabilities, options), strict=True
+        )
+    ]
+    header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
+    frame = pd.DataFrame(rows, inputs.index if is_frame(inputs) else None, header)
+    if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in names_of(ensemble.records)):
+        labels = pd.to_numeric(frame["label"], errors="coerce")
+        frame["label"] = labels.astype("Int64" if labels.hasnans else "int64")
+    return frame
 
 
 @contextmanager
@@ -73,33 +109,33 @@ def _opened(out: Path | None) -> Iterator[TextIO]:
             yield file
 
 
-def _text(text: str) -> str:
-    return spreadsheet_text(printable(text))
+def _number(value: float, form: str) -> str:
+    return "" if math.isnan(value) else format(value, form)
 
 
-def _answers(
-    ensemble: ExpertEnsemble,
-    inputs: Tensor,
-    classes: list[str],
-    probabilities: bool,
-    options: dict[str, Any],
-) -> Iterator[list[str]]:
-    """The cells of `COLUMNS` for each input, and then its probabilities if they are wanted."""
-    found = ensemble.predict(inputs, **options)
-    names = ensemble.task_names
+def _probability_columns(ensemble: ExpertEnsemble, wanted: bool) -> list[str]:
+    return [f"p({name})" for name in names_of(ensemble.records)] if wanted else []
+
+
+def _rows(
+    ensemble: ExpertEnsemble, batch: Batch, probabilities: bool, options: dict[str, Any]
+) -> list[list[Any]]:
+    """The values of `COLUMNS` for each input, and then its probabilities if they are wanted."""
+    classes, names = names_of(ensemble.records), ensemble.task_names
     if options.get("tasks"):
         names = list(ensemble.records.panel_of(options["tasks"]).places)
-    names, classes = list(map(_text, names)), list(map(_text, classes))
-    shares = found.log_probs[:, : len(classes) * probabilities].exp()
-    columns = found.labels, found.confidence, found.tasks, found.abstained, found.familiarity
-    rows = zip(*(column.tolist() for column in (*columns, shares)), strict=True)
-    for label, confidence, task, abstained, familiarity, row in rows:
-        yield [
-            classes[label],
-            f"{confidence:.6f}",
-            names[task],
-            str(abstained).lower(),
-            "" if math.isnan(familiarity) else f"{familiarity:.4g}",
-            "",
-            *(f"{share:.6g}" for share in row),
-        ]
+    answers: Iterator[tuple[Any, ...]] = iter(())
+    width = len(classes) * probabilities
+    if len(batch.tensor):
+        found = ensemble.predict(batch.tensor, **options)
+        columns = found.labels, found.confidence, found.tasks, found.abstained, found.familiarity
+        shares = found.log_probs[:, :width].exp()
+        answers = zip(*(column.tolist() for column in (*columns, shares)), strict=True)
+
+    def row(error: str) -> list[Any]:
+        if error:
+            return ["", math.nan, "", True, math.nan, error, *[math.nan] * width]
+        label, confidence, task, abstained, familiarity, shares = next(answers)
+        return [classes[label], confidence, names[task], abstained, familiarity, "", *shares]
+
+    return list(map(row, batch.errors))

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.seeding import seeded
@@ -64,7 +65,7 @@ def read_samples(
         return Samples(torch.zeros(0), torch.zeros(0, dtype=torch.long))
     dataset = dataset.eval()
     if (source := source_of(dataset)) is not None:
-        if isinstance(source.inputs, Tensor):
+        if isinstance(source.inputs, Tensor) and not is_table(source.preprocessing):
             require_finite(source.inputs)
         return source.samples(device, cache)
     lazy = _Collated(dataset, workers)

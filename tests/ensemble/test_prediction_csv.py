@@ -2,15 +2,17 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from toys import trained, write_images
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.cli.printing import echo, print_table
-from tceem_avalanche.ensemble.prediction_csv import write_predictions
+from tceem_avalanche.ensemble.prediction_csv import prediction_frame, write_predictions
 from tceem_avalanche.experts.architectures import MLP
 from tceem_avalanche.streams.catalogue import stream_specs
+from tceem_avalanche.streams.own import own_stream
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +68,47 @@ def test_names_send_the_terminal_no_codes(capsys):
     print_table(name, [name], [[name]])
     printed = capsys.readouterr().out
     assert printed.startswith("one\n") and printed.count(r"\x1b]0;title\x07caf\xe9\x9b") == 4
+
+
+@pytest.fixture(scope="module")
+def table_model():
+    x = np.random.default_rng(0).normal(size=80)
+    table = pd.DataFrame({"x": x + np.sign(x), "site": ["a", "b"] * 40, "label": (x > 0) * 2 - 1})
+    return trained(own_stream(table), expert=MLP(hidden=8))
+
+
+def test_a_table_gets_a_row_for_each_row(table_model, tmp_path):
+    lines = [
+        "Site;label;ID;X;split",
+        "a;;007;-2,5;?",
+        "new;z;=8;2,5;test",
+        "b;;9;oops;",
+        "a;;10;2;",
+    ]
+    (file := tmp_path / "t.csv").write_text("\n".join(lines))
+    assert write_predictions(table_model, [file], tmp_path / "out.csv") == 1
+    found = rows(tmp_path / "out.csv")
+    assert [(row["row"], row["ID"]) for row in found] == [
+        ("1", "007"),
+        ("2", "'=8"),
+        ("3", "9"),
+        ("4", "10"),
+    ]
+    assert (found[0]["label"], found[3]["label"]) == ("-1", "1") and "'oops'" in found[2]["error"]
+
+
+def test_python_gets_the_same_rows(table_model, model, tmp_path):
+    table = pd.DataFrame({"x": [2.0, -2.0], "site": "a"}, index=["p", "q"])
+    found = prediction_frame(table_model, table, probabilities=True)
+    assert found["label"].to_dict() == {"p": 1, "q": -1}
+    expected = table_model.predict(table).log_probs.exp()
+    np.testing.assert_allclose(found[[f"p({name})" for name in table_model.class_names]], expected)
+    write_images(tmp_path, ["-1", "=bee"], count=1, seed=1)
+    assert prediction_frame(model, tmp_path)["label"].tolist() == ["-1", "=bee"]
+    assert prediction_frame(model, np.zeros((3, 1, 16, 16)))["row"].tolist() == [1, 2, 3]
+    for wrong, inputs, message in (
+        (model, table, "not a table"),
+        (table_model, tmp_path, "not image"),
+    ):
+        with pytest.raises(TceemError, match=message):
+            prediction_frame(wrong, inputs)
