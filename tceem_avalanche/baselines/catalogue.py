@@ -5,7 +5,7 @@ The strengths of the regularisers come from the validation runs of benchmarks/tu
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from avalanche import training
@@ -13,7 +13,7 @@ from avalanche.models import MlpVAE
 from avalanche.training.plugins import GenerativeReplayPlugin
 from torch import nn
 
-from tceem_avalanche.baselines import regularisers, repairs
+from tceem_avalanche.baselines import pretrained, regularisers, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
@@ -25,6 +25,7 @@ from tceem_avalanche.streams.stream import Stream
 
 MEMORY = 4400
 _SAMPLES = ("stored samples",)
+_POOLED = ("pooled statistics",)
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,12 @@ class Baseline:
     needs: tuple[str, ...] = ()
     #: Training settings of its own, in place of the common ones.
     training: dict[str, Any] = field(default_factory=dict)
-    #: It trains no backbone, and reads the experiment's as frozen features.
-    is_frozen: bool = False
+    #: Training settings of its own, where the user gives none.
+    defaults: dict[str, Any] = field(default_factory=dict)
+    #: What it works on: the experiment's model, frozen features, or the timm backbone itself.
+    reads: Literal["model", "features", "backbone"] = "model"
+    #: Changes a transformer on the first experience, before its features are read.
+    adapt: Callable[..., None] | None = None
 
 
 def _example(stream: Stream) -> torch.Tensor:
@@ -176,5 +181,19 @@ BASELINES = {
     "bic": Baseline(bic, _SAMPLES),
     "generative-replay": Baseline(generative_replay),
     # The batch size does not change SLDA's result, and Avalanche inverts a matrix for each batch.
-    "slda": Baseline(slda, ("pooled statistics",), {"epochs": 1, "batch": 8192}, is_frozen=True),
+    "slda": Baseline(slda, _POOLED, {"epochs": 1, "batch": 8192}, reads="features"),
+    "ncm": Baseline(pretrained.ncm, _POOLED, {"epochs": 1}, reads="features"),
+    "fecam": Baseline(pretrained.fecam, _POOLED, {"epochs": 1}, reads="features"),
+    "ranpac": Baseline(
+        pretrained.ranpac,
+        _POOLED,
+        defaults=pretrained.RANPAC_TRAINING,
+        reads="features",
+        adapt=pretrained.adapt_to_first,
+    ),
+    "s-prompts": Baseline(
+        pretrained.s_prompts, defaults=pretrained.S_PROMPTS_TRAINING, reads="backbone"
+    ),
+    "l2p": Baseline(pretrained.l2p, defaults=pretrained.L2P_TRAINING, reads="backbone"),
+    "expert-gate": Baseline(pretrained.expert_gate),
 }

@@ -16,15 +16,13 @@ MAX_SEEDS = 1000
 
 
 def _as_list(value: Any) -> Any:
-    values = [value] if isinstance(value, str | os.PathLike) else value
-    if any(hasattr(v, "train_stream") for v in (value if isinstance(value, list) else [value])):
-        raise TceemError(
-            "a stream is a name, a folder or a manifest. To compare methods on a benchmark "
-            "object, train each strategy on it in your own loop"
-        )
-    if not isinstance(values, list | tuple):
-        return values
-    return [os.fspath(one) if isinstance(one, os.PathLike) else one for one in values]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _labelled_streams(value: Any) -> list[tuple[str | None, Any]]:
+    """Each stream with the user's name for it, if they are given as a dict."""
+    pairs = value.items() if isinstance(value, dict) else ((None, one) for one in _as_list(value))
+    return [(name, os.fspath(s) if isinstance(s, os.PathLike) else s) for name, s in pairs]
 
 
 def _comma_list(value: Any) -> Any:
@@ -51,7 +49,9 @@ class Experiment(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    streams: Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)] = ["split-digits"]
+    streams: Annotated[
+        list[tuple[str | None, Any]], BeforeValidator(_labelled_streams), Field(min_length=1)
+    ] = [(None, "split-digits")]
     methods: Annotated[Texts, Field(min_length=1)] | None = None
     seeds: Annotated[list[Index], BeforeValidator(_seed_list), Field(min_length=1)] = [0]
     experiences: Count | None = None
@@ -66,6 +66,8 @@ class Experiment(BaseModel):
     ablation: _Grids = {}
     labels: dict[str, str] = {}
     strategies: dict[str, str | Callable[..., Any]] = {}
+    metrics: Annotated[list[Any], BeforeValidator(_as_list)] = []
+    plugins: Annotated[list[Any], BeforeValidator(_as_list)] = []
     split: Literal["test", "validation"] = "test"
     fdr: Annotated[float, Field(gt=0, lt=1)] = 0.002
     loggers: Annotated[list[Literal["csv", "tensorboard"]], BeforeValidator(_comma_list)] = []

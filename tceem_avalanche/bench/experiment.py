@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from tceem_avalanche.bench.additions import Additions
 from tceem_avalanche.bench.config import Experiment
 from tceem_avalanche.bench.executors import results_of
 from tceem_avalanche.bench.plan import Cell, plan
@@ -51,6 +52,7 @@ class _Runner:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.store = experiment, Store(experiment.out)
         self.token, self.versions = uuid.uuid4().hex, versions()
+        self.additions = Additions.checked(experiment.metrics, experiment.plugins)
         self.has_begun = False
 
     def run(self) -> list[Record]:
@@ -107,6 +109,7 @@ class _Runner:
                 "fdr": experiment.fdr,
                 "loggers": experiment.loggers,
                 "versions": self.versions,
+                **self.additions.describe(),
             }
             # A method's label is no part of its setting. One that is listed twice has two rows.
             twins[setting := _digest(config, cell.stream.label, is_trial)] += 1
@@ -139,6 +142,7 @@ class _Runner:
             log_folder=self.store.log_folder(key).absolute(),
             token=self.token,
             vary=tuple(experiment.vary),
+            additions=self.additions,
         )
 
 

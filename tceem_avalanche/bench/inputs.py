@@ -6,9 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.streams.stream import Stream
+from tceem_avalanche.streams.varied import mapped, steady
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Inputs:
 
     def extract(self, features: Features) -> None:
         self.used.append(features)
-        self.stream = self.stream.with_inputs(
+        self.stream = steady(self.stream).with_inputs(
             lambda source: source.samples(self.device, self.cache).features_of(features).cpu()
         )
 
@@ -39,7 +41,20 @@ class Inputs:
         """Features of unit length are too small for a network's usual initialisation and rates."""
         centre = self._reference.mean(0)
         scale = float((self._reference - centre).std()) or 1.0
-        self.stream = self.stream.with_inputs(lambda source: (source.inputs - centre) / scale)
+        self.stream = mapped(self.stream, lambda inputs: (inputs - centre) / scale)
+
+    def standardise_table(self) -> None:
+        """Each column in its own deviations from its mean, which also fills the missing cells."""
+        if not is_table(next(iter(self.stream.train.values())).preprocessing):
+            return
+        table = self._reference.double()
+        centre = table.nanmean(0).nan_to_num()
+        spread = (table - centre).square().nanmean(0).sqrt()
+        # A column that has not varied yet is measured against its own size.
+        spread = spread.where(spread > 0, centre.abs().clamp(min=1))
+        self.stream = mapped(
+            self.stream, lambda rows: ((rows - centre) / spread).float().nan_to_num()
+        )
 
     def remove_background(self) -> None:
         """On pixels that all lie far from 0, Adam switches a perceptron's units off for good."""
@@ -48,4 +63,4 @@ class Inputs:
             return
         pixels = self._reference[:: -(-len(self._reference) // 1000)].float()
         if pixels.ndim > 2 and abs(level := pixels.median()) > pixels.std():
-            self.stream = self.stream.with_inputs(lambda source: source.inputs - level)
+            self.stream = mapped(self.stream, lambda inputs: inputs - level)

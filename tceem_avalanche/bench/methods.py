@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
-
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.baselines import BASELINES, Baseline
@@ -15,9 +13,10 @@ from tceem_avalanche.bench.backbones import (
     on_backbone,
     require_one_backbone,
 )
+from tceem_avalanche.bench.building import BaselineBuilder, Built
 from tceem_avalanche.bench.config import validated
 from tceem_avalanche.bench.inputs import Inputs
-from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, imported, own_expert
+from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, own_expert
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
@@ -26,10 +25,10 @@ from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.experts.architectures import MLP, Architecture
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.auto import Auto, input_kind
-from tceem_avalanche.features.base import Features
 from tceem_avalanche.state import as_needs
-from tceem_avalanche.streams.loading import BatchedLoading
+from tceem_avalanche.streams.importing import imported
 from tceem_avalanche.streams.stream import Stream
+from tceem_avalanche.streams.varied import augmented
 
 OURS = {
     "tceem": "A frozen expert and in-domain model per experience; also tceem:<selector>.",
@@ -37,16 +36,6 @@ OURS = {
 }
 _SETTINGS = tuple(name for name in Training.model_fields if name != "expert")
 _PART_KEYS = ("expert", "features")
-
-
-@dataclass
-class Built:
-    strategy: Any
-    stream: Stream
-    training: Training
-    #: Parts that the strategy relies on without holding them.
-    outside: list[Any]
-    expert: Architecture
 
 
 @dataclass(frozen=True)
@@ -83,15 +72,16 @@ class Method:
     def build(self, stream: Stream, seed: int, cache: Cache, **common: Any) -> Built:
         """`common` holds the device and the evaluator."""
         expert: Architecture = self.parts["expert"].create()
+        if self.training.augment != "none":
+            stream = augmented(stream, flips=self.training.augment == "standard")
         inputs = Inputs(stream, common["device"], cache)
         parts = {role: part.create() for role, part in self.parts.items() if role != "expert"}
         is_photo = input_kind(inputs.first.first.shape) == "photo"
         if self.is_from_scratch and is_photo and isinstance(parts.get("features"), Auto):
             parts["features"] = registry.create("features", "oriented2")
         if self.baseline is not None:
-            return self._build_baseline(
-                self.baseline, expert, parts.get("features"), inputs, common
-            )
+            builder = BaselineBuilder(self.baseline, self.options, self.training, inputs)
+            return builder.build(expert, parts.get("features"), **common)
         expert = expert.chosen_for(inputs.first)
         training = self.training.over(expert.training)
         strategy = SharingEnsemble(
@@ -106,41 +96,6 @@ class Method:
             **common,
         )
         return Built(strategy, stream, training, [], expert)
-
-    def _build_baseline(
-        self,
-        baseline: Baseline,
-        expert: Architecture,
-        features: Features | None,
-        inputs: Inputs,
-        common: dict[str, Any],
-    ) -> Built:
-        if features is not None:
-            inputs.extract(features.prepare(inputs.first).for_task(inputs.first))
-            inputs.rescale()
-        expert = expert.chosen_for(inputs.first)
-        if isinstance(expert, MLP) and expert.features is None:
-            inputs.remove_background()
-        expert = expert.prepare(inputs.first)
-        if expert.features is not None:
-            inputs.extract(expert.features)
-        stream = inputs.stream
-        training = self.training.over(expert.training)
-        model = expert.network(len(stream.classes), pretrained=True).to(common["device"])
-        if "stream" in text_options.parameters(baseline.build):
-            common = {**common, "stream": stream}
-        strategy = baseline.build(
-            model=model,
-            optimizer=training.make_optimizer(model.parameters()),
-            criterion=nn.CrossEntropyLoss(),
-            train_mb_size=training.batch,
-            train_epochs=training.epochs_for(len(inputs.first)),
-            eval_mb_size=256,
-            **common,
-            **self.options,
-        )
-        strategy.plugins.append(BatchedLoading())
-        return Built(strategy, stream, training, [*inputs.used, expert], expert)
 
 
 def parse_method(
@@ -193,7 +148,7 @@ def parse_method(
     if baseline and backbone_of(model):
         if "features" in parts and not names_expert:  # the features take the backbone's place
             parts["expert"] = Part("experts", "auto", {})
-        elif "features" not in parts and baseline.is_frozen:
+        elif "features" not in parts and baseline.reads != "model":
             parts["expert"] = Part("experts", "head", {"features": backbone_of(model)})
     is_from_scratch = model.factory is MLP and not backbone_of(model)
     return Method(name, parts, validated(Training, settings), options, baseline, is_from_scratch)

@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import pkgutil
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -15,9 +14,9 @@ import cloudpickle
 
 from tceem_avalanche import options as text_options
 from tceem_avalanche.ensemble.recipe import Part
-from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import OwnExpert
 from tceem_avalanche.state import walk
+from tceem_avalanche.streams.importing import imported
 
 #: cloudpickle tags each class that a script defines with a random UUID.
 _CLASS_TAG = re.compile(rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")
@@ -48,27 +47,13 @@ def own_expert(given: str | Callable[..., Any]) -> Part | None:
     return part
 
 
-def imported(given: str | Callable[..., Any], purpose: str) -> Callable[..., Any]:
-    if not isinstance(given, str):
-        return given
-    if "" not in sys.path:  # as with `python -m`, a module in the current folder is found
-        sys.path.append("")
-    try:
-        return pkgutil.resolve_name(given)
-    except Exception as error:
-        raise TceemError(
-            f"Cannot import {given!r} for {purpose} ({error}). Write it as module:function, with "
-            "the module installed or in the current folder."
-        ) from error
-
-
 def code_digests(factories: Iterable[Callable[..., Any]]) -> list[str]:
     """One for each that is not built in. It changes when the user edits the code."""
     own = (f for f in factories if not getattr(f, "__module__", "").startswith("tceem_avalanche."))
-    return list(map(_digest, own))
+    return list(map(code_digest, own))
 
 
-def _digest(factory: Callable[..., Any]) -> str:
+def code_digest(factory: Callable[..., Any]) -> str:
     digest = hashlib.sha256(_CLASS_TAG.sub(b"", cloudpickle.dumps(factory)))
     home = inspect.getmodule(getattr(factory, "func", factory))
     # What a script or a prompt defines is in the pickle already.

@@ -69,10 +69,12 @@ def plan(experiment: Experiment, token: str) -> list[list[Cell]]:
 
 def _streams(experiment: Experiment) -> list[StreamSpec]:
     own = {"domains": experiment.domains} if experiment.domains else {}
+    given = experiment.streams
+    distinct = [pair for number, pair in enumerate(given) if pair not in given[:number]]
     specs = [
-        spec
-        for text in dict.fromkeys(experiment.streams)
-        for spec in stream_specs(text, experiment.data_dir, experiment.experiences, **own)
+        replace(spec, label=name or spec.label)
+        for name, stream in distinct
+        for spec in stream_specs(stream, experiment.data_dir, experiment.experiences, **own)
     ]
     _require_distinct("streams", [spec.label for spec in specs])
     for number, spec in enumerate(specs):
@@ -126,4 +128,5 @@ def _can_run(cell: Cell, stream: Stream) -> bool:
 
 def _require_distinct(kind: str, labels: list[str]) -> None:
     if twice := {label for label in labels if labels.count(label) > 1}:
-        raise TceemError(f"Two {kind} are both called {twice.pop()!r}. Rename one.")
+        how = ", as in streams={name: stream}" * (kind == "streams")
+        raise TceemError(f"Two {kind} are both called {twice.pop()!r}. Rename one{how}.")

@@ -16,13 +16,15 @@ from typing import Any
 import torch
 from avalanche.logging import CSVLogger, TensorboardLogger
 from avalanche.training import JointTraining
-from avalanche.training.plugins import EvaluationPlugin
 from threadpoolctl import ThreadpoolController
 
+from tceem_avalanche.baselines.schedule import schedule_of
+from tceem_avalanche.bench.additions import Evaluator
 from tceem_avalanche.bench.backbones import features_among, named
+from tceem_avalanche.bench.building import Built
 from tceem_avalanche.bench.measures import summarise
-from tceem_avalanche.bench.methods import Built
 from tceem_avalanche.bench.workspace import WORKSPACE, Run
+from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.errors import TceemError, described
 from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
 from tceem_avalanche.evaluation.quiet import SilentLogger, without_deprecations
@@ -30,6 +32,7 @@ from tceem_avalanche.experts.architectures import NoExpert
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import declared_needs, nbytes
+from tceem_avalanche.streams.varied import benchmark_of
 
 # Random generators and thread counts belong to the process, so its runs must not overlap.
 _ONE_AT_A_TIME = threading.Lock()
@@ -62,8 +65,14 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
     start = time.perf_counter()
     recorder = routing_metrics()
     watched = standard_metrics() if run.loggers else []
-    evaluator = EvaluationPlugin(recorder, watched, loggers=loggers, collect_all=False)
+    metrics, plugins = run.additions.made()
+    evaluator = Evaluator([recorder, *watched], metrics, loggers)
+    if metrics or plugins:  # they must see the training, so this run takes over no other's work
+        cache = Cache(cache.max_bytes)
     built = run.method.build(stream, run.seed, cache, device=run.device, evaluator=evaluator)
+    # Before the evaluator and the clock, where Avalanche's own constructors put them.
+    place = next((n for n, one in enumerate(built.strategy.plugins) if one is evaluator), 0)
+    built.strategy.plugins[place:place] = [*plugins, *schedule_of(built.training)]
     matrix = []
     for _ in _learn(built, f"{run.method.name}, seed {run.seed}"):
         if len(recorder.outcomes) != len(stream.test):
@@ -79,8 +88,9 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
     return {
         **summarise(stream, matrix, recorder.outcomes, run.fdr),
         **({} if has_experts else {"true_task_accuracy": None}),
-        "expert": named(built.expert),
+        "expert": named(built.expert) if built.expert else "none",
         "features": features_among([strategy.model, built.outside]),
+        "metrics": evaluator.own_values,
         "seconds": seconds,
         "retained_bytes": retained_bytes(strategy) + nbytes(built.outside),
         "needs": sorted(needs),
@@ -93,7 +103,7 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
 
 def _learn(built: Built, description: str) -> Iterator[None]:
     """Train on each experience in turn, and pause after evaluating all test sets."""
-    benchmark, strategy = built.stream.benchmark(), built.strategy
+    benchmark, strategy = benchmark_of(built.stream), built.strategy
     sources = list(built.stream.train.values())
     steps = [(e, len(e.dataset)) for e in benchmark.train_stream]
     if isinstance(strategy, JointTraining):

@@ -5,15 +5,17 @@ import platform
 import random
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
+from tceem_avalanche.bench.additions import Additions
 from tceem_avalanche.bench.config import MAX_SEEDS
 from tceem_avalanche.bench.methods import Method
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.evaluation.quiet import without_deprecations
 from tceem_avalanche.streams.catalogue import StreamSpec
 from tceem_avalanche.streams.stream import Stream
 
@@ -35,6 +37,7 @@ class Run:
     token: str
     #: What the seed changes besides the training: "order", "split".
     vary: tuple[str, ...] = ()
+    additions: Additions = field(default_factory=Additions)
 
 
 def with_own_gpu(run: Run, process: int) -> Run:
@@ -65,7 +68,8 @@ class _Workspace:
         """Load the stream, and return its fingerprint."""
         self.clear()
         start = time.perf_counter()
-        self.latest = spec.load()
+        with without_deprecations():
+            self.latest = spec.load()
         self.load_seconds = time.perf_counter() - start
         self._key = token, self.latest.fingerprint
         return self._key[1]

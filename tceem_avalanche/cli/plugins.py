@@ -15,12 +15,9 @@ def list_all() -> None:
     from tceem_avalanche.baselines import BASELINES
     from tceem_avalanche.bench.methods import OURS
     from tceem_avalanche.ensemble.recipe import PRESETS
-    from tceem_avalanche.streams.catalogue import STREAMS, TABLES
+    from tceem_avalanche.streams.catalogue import TABLES
 
     header = ["Name", "Options", "About"]
-    streams = [[name, *_about(loader)] for name, loader in STREAMS.items()]
-    streams += [[name, "", f"Each two-task stream of {of}."] for name, of in TABLES.items()]
-    print_table("Streams", header, streams)
     methods = [[name, "", about] for name, about in OURS.items()]
     methods += [
         [f"tceem:{name}", "", f"{parts['selector']} on the paper's fine-tuned extractor."]
@@ -29,7 +26,7 @@ def list_all() -> None:
     methods += [[name, *_about(baseline.build)] for name, baseline in BASELINES.items()]
     print_table("Methods", header, methods)
     problems = []
-    for group in ("selectors", "features", "experts", "fusions", "objectives"):
+    for group in ("streams", "selectors", "features", "experts", "fusions", "objectives"):
         rows = []
         for name in registry.entries(group):
             try:
@@ -37,6 +34,10 @@ def list_all() -> None:
                 rows.append([name, package, *_about(registry.load(group, name))])
             except PluginError as error:
                 problems.append(str(error))
+        if group == "streams":
+            rows += [
+                [name, "", "", f"Each two-task stream of {of}."] for name, of in TABLES.items()
+            ]
         print_table(group.title(), ["Name", "Package", *header[1:]], rows)
     for problem in problems:
         typer.echo(f"Warning: {problem}", err=True)

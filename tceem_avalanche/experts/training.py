@@ -19,9 +19,14 @@ class Training(BaseModel):
 
     #: A registered name, or the caller's factory, as an object or as ``module:function``.
     expert: str | Callable[..., Any] = "auto"
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
     lr: Positive = 1e-3
     momentum: NonNegative = 0.0
+    #: By default 0.01 for AdamW, and none for the others.
+    weight_decay: NonNegative | None = None
+    schedule: Literal["constant", "cosine"] = "constant"
+    #: A random crop; "standard" adds a horizontal flip.
+    augment: Literal["none", "crop", "standard"] = "none"
     batch: Count = 128
     epochs: Count | None = None
 
@@ -35,6 +40,8 @@ class Training(BaseModel):
         return self.epochs or min(_MOST_EPOCHS, max(EPOCHS, -(-_LEAST_STEPS // steps)))
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        if self.optimizer == "adam":
-            return torch.optim.Adam(parameters, self.lr, fused=True)
-        return torch.optim.SGD(parameters, self.lr, self.momentum)
+        decay: Any = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
+        if self.optimizer == "sgd":
+            return torch.optim.SGD(parameters, self.lr, self.momentum, **decay)
+        kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
+        return kind(parameters, self.lr, fused=True, **decay)

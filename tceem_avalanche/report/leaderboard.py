@@ -95,7 +95,8 @@ def _figures(column: str, runs: Runs) -> list[tuple[_Figure, list[list[Any]]]]:
 
     def read(run: Record) -> dict[_Figure, Any]:
         if column == "metrics":
-            return {_Figure(k, 0, 1, 4): value for k, value in run.get("metrics", {}).items()}
+            own = run.get("metrics", {}).items()
+            return {_Figure(name, 0, 1, 4): value for name, value in own if "/Exp" not in name}
         if column == "domains":
             by_domain = Accuracies.of(run).by_domain().items()
             return {_Figure(name or "Test"): steps[-1] for name, steps in by_domain}

@@ -107,7 +107,13 @@ def _settings(records: list[Record]) -> Table:
             hardware, training = record["hardware"], record["training"]
             epochs = "/".join(map(str, dict.fromkeys(training["epochs"])))
             rows[record["stream"], record["method"]] = [
-                "{optimizer} {lr:g}, batch {batch}, ".format(**training) + f"{epochs} epochs",
+                "{optimizer} {lr:g}, batch {batch}, ".format(**training)
+                + f"{epochs} epochs"
+                + "".join(
+                    f", {name} {training[name]}"
+                    for name in ("weight_decay", "schedule", "augment")
+                    if training.get(name) not in (None, "constant", "none")
+                ),
                 ", ".join(f"{key}={value}" for key, value in record["grid_point"].items()),
                 f"{hardware['processor']}, {hardware['threads']} threads, {hardware['device']}",
                 ", ".join(f"{n} {hardware['versions'][n]}" for n in ("tceem-avalanche", "torch")),

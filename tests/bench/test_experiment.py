@@ -11,7 +11,7 @@ import pytest
 from avalanche.training import Naive
 from distributed import LocalCluster
 from torch import nn
-from toys import blobs, run_tceem, tceem_command
+from toys import run_tceem, tceem_command
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import executors, run_experiment
@@ -216,7 +216,9 @@ def test_an_own_model_serves_every_method_as_its_registered_twin_does(tmp_path):
         for expert in (twin, "mlp:hidden=16:layers=1")
     ]
     assert frames[0]["accuracy"].notna().all()
-    assert_same(*frames)
+    assert_same(*(frame[1:] for frame in frames))
+    # The built-in perceptron centres its inputs while it trains as our expert.
+    assert frames[0]["accuracy"][0] == pytest.approx(frames[1]["accuracy"][0], abs=0.01)
 
 
 def test_editing_a_helper_module_runs_the_method_again(tmp_path, monkeypatch):
@@ -242,7 +244,7 @@ def test_editing_a_helper_module_runs_the_method_again(tmp_path, monkeypatch):
     [
         ({"methods": "lof"}, "Write the method as tceem:lof"),
         ({"training": {"expert": "nowhere:make"}}, "Cannot import 'nowhere:make' for the expert"),
-        ({"streams": [blobs().benchmark()]}, "in your own loop"),
+        ({"streams": [3]}, "must be an Avalanche benchmark"),
     ],
 )
 def test_natural_slips_name_their_cure(settings, message, tmp_path):

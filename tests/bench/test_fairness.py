@@ -37,7 +37,7 @@ def run(photos, out, methods=METHODS, **settings):
 def test_backbone_and_size_reach_every_method(photos, tmp_path):
     frame = run(photos, tmp_path, backbone=UNTRAINED, size=72)
     assert set(frame["features"]) == {f"{TINY}:size=72"}
-    assert list(frame["expert"]) == ["head", "none", "head", "head", "mlp"]
+    assert list(frame["expert"]) == ["head", "none", "head", "none", "mlp"]
 
 
 def test_the_selector_follows_the_experts_backbone_unless_a_method_names_its_own(photos, tmp_path):

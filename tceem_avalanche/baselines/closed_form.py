@@ -1,0 +1,150 @@
+"""Classifiers that are worked out from statistics of frozen features, with no gradient steps."""
+
+from typing import Any
+
+import torch
+from avalanche.training.templates import SupervisedTemplate
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tceem_avalanche.data.samples import CHUNK
+from tceem_avalanche.streams.reading import read_samples
+
+#: The output for a class that a model has not met.
+NEVER = -1e9
+
+
+class ClosedForm(SupervisedTemplate):
+    """Hands each experience whole to its model's `learn(features, labels)`."""
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        self.model.to(self.device)
+
+    @torch.no_grad()
+    def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
+        samples = read_samples(self.adapted_dataset, self.device)
+        self.model.learn(samples.inputs, samples.labels)
+
+
+class NearestMean(nn.Module):
+    """The class whose mean over all experiences is nearest."""
+
+    sums: Tensor
+    counts: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(classes, width))
+        self.register_buffer("counts", torch.zeros(classes))
+
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        self.sums.index_add_(0, labels, features)
+        self.counts += labels.bincount(minlength=len(self.counts))
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = features.new_full((len(features), len(self.counts)), NEVER)
+        for label in self.counts.nonzero()[:, 0].tolist():
+            offsets = features - self.sums[label] / self.counts[label]
+            outputs[:, label] = -self._distance(offsets, label)
+        return outputs
+
+    def _distance(self, offsets: Tensor, label: int) -> Tensor:
+        return offsets.square().sum(1)
+
+
+class FeCAM(NearestMean):
+    """Goswami et al. (2023): the Mahalanobis distance under each class's shrunk correlations."""
+
+    def __init__(self, width: int, classes: int, shrinkage: float) -> None:
+        super().__init__(width, classes)
+        self.shrinkage = shrinkage
+        self.covariances: dict[int, Tensor] = {}
+        self._factors: dict[int, Tensor] = {}
+
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        super().learn(features, labels)
+        for label in labels.unique().tolist():
+            own = features[labels == label]
+            if (own == own[0]).all():  # no spread to measure
+                continue
+            covariance = own.T.cov().view(own.shape[1], -1)
+            covariance.diagonal().add_(self.shrinkage * covariance.diagonal().mean())
+            # As the authors do on CORe50, the newest domain weighs as much as all before it.
+            self.covariances[label] = (self.covariances.get(label, covariance) + covariance) / 2
+
+    def train(self, mode: bool = True) -> "FeCAM":
+        self._factors = {}  # they serve one evaluation
+        return super().train(mode)
+
+    def _distance(self, offsets: Tensor, label: int) -> Tensor:
+        if (covariance := self.covariances.get(label)) is None:
+            return super()._distance(offsets, label)
+        if label not in self._factors:
+            spread = covariance.diagonal().sqrt()
+            self._factors[label] = torch.linalg.cholesky(covariance / spread.outer(spread))
+        whitened = torch.linalg.solve_triangular(self._factors[label], offsets.T, upper=False)
+        return whitened.square().sum(0)
+
+
+class RandomRidge(nn.Module):
+    """RanPAC's second phase (McDonnell et al., 2023): ridge regression on random ReLU features."""
+
+    projection: Tensor
+    gram: Tensor
+    targets: Tensor
+    weights: Tensor
+
+    def __init__(self, inputs: int, classes: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("projection", torch.randn(inputs, width))
+        self.register_buffer("gram", torch.zeros(width, width))
+        self.register_buffer("targets", torch.zeros(width, classes))
+        self.register_buffer("weights", torch.zeros(width, classes))
+        self.penalty, self.seen = 0.0, [False] * classes
+
+    def forward(self, features: Tensor) -> Tensor:
+        outputs = self._lifted(features) @ self.weights
+        return outputs.where(torch.tensor(self.seen, device=outputs.device), NEVER)
+
+    def learn(self, features: Tensor, labels: Tensor) -> None:
+        for label in labels.unique().tolist():
+            self.seen[label] = True
+        order = torch.randperm(len(labels))
+        features, wanted = features[order], F.one_hot(labels[order], len(self.seen)).float()
+        self._add(self.gram, self.targets, features, wanted)
+        self.penalty = self._best_penalty(features, wanted)
+        system = self.gram.cpu().double()
+        system.diagonal().add_(self.penalty)
+        factor = torch.linalg.cholesky(system)
+        self.weights.copy_(torch.cholesky_solve(self.targets.cpu().double(), factor).float())
+
+    def _lifted(self, features: Tensor) -> Tensor:
+        return (features @ self.projection).relu_()
+
+    def _add(self, gram: Tensor, targets: Tensor, features: Tensor, wanted: Tensor) -> None:
+        for rows, own in zip(features.split(CHUNK), wanted.split(CHUNK), strict=True):
+            lifted = self._lifted(rows)
+            gram.addmm_(lifted.T, lifted)
+            targets.addmm_(lifted.T, own)
+
+    def _best_penalty(self, features: Tensor, wanted: Tensor) -> float:
+        """The power of ten with the least squared error on the experience's last fifth."""
+        # Smaller penalties would drown in the rounding of the Gram matrix.
+        least = 1e-6 * len(self.gram) ** 0.5 * float(self.gram.diagonal().mean())
+        penalties = [10.0**power for power in range(-8, 9) if 10.0**power >= least] or [least]
+        cut = max(1, int(0.8 * len(features)))
+        held = self._lifted(features[cut:])
+        if cut < len(self.gram):  # the same solution from the smaller, dual system
+            lifted = self._lifted(features[:cut])
+            gram, targets, held = lifted @ lifted.T, wanted[:cut], held @ lifted.T
+        else:
+            gram, targets = torch.zeros_like(self.gram), torch.zeros_like(self.targets)
+            self._add(gram, targets, features[:cut], wanted[:cut])
+        values, basis = torch.linalg.eigh(gram.cpu().double())
+        left, right = held.cpu().double() @ basis, basis.T @ targets.cpu().double()
+
+        def error(penalty: float) -> float:
+            found = left / (values.clamp(min=0) + penalty) @ right
+            return float((found - wanted[cut:].cpu()).square().sum())
+
+        return min(penalties, key=error)
