@@ -18,6 +18,7 @@ _DATE = re.compile(
     r"([0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2}|[0-9]{1,2}([-/. ])(\w{1,9})\3[0-9]{2,4})([ t].*)?"
     r"|[0-9]{1,2}:[0-9]{2}(:[0-9.,]+)?( [ap]m)?"
 )
+_FRACTION = re.compile(r"[+-]?[0-9]*[.,][0-9]*[1-9][0-9]*([eE][+-]?[0-9]+)?")
 #: A number with a unit, a currency or a bound, or one whose marks cannot be read.
 _DRESSED_NUMBER = re.compile(r"[^\w#]{0,3}[0-9][0-9.,' ]*(e[+-]?[0-9]+)?[^0-9]{0,6}")
 
@@ -41,7 +42,10 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
         codes, texts = column.categories()
         if 1 < len(texts) == labels.max() + 1 == len(np.unique(codes * count + labels)):
             return Kind(LABEL_AGAIN)
-    if names_identifier(header):
+    if header.casefold() == "date":  # which a spreadsheet may have made a number
+        return Kind(DATE)
+    first = column.texts(slice(100))
+    if names_identifier(header) and not any(map(_FRACTION.fullmatch, first)):
         distinct = len(np.unique(column.values))
         if distinct > 0.9 * count:
             return Kind(IDENTIFIER)

@@ -10,6 +10,7 @@ from tceem_avalanche.data.roles import (
     HEADERS,
     checked_roles,
     find_roles,
+    is_missing,
     names_label,
     plain,
     split_column,
@@ -107,7 +108,7 @@ def _sheet(file: Path) -> Sheet:
 
 
 def _iris(values: list[str], row: str) -> Iris | None:
-    if not any(values):
+    if all(map(is_missing, values)):
         return None
     try:
         x, y, radius = (float(value.replace(",", ".")) for value in values)

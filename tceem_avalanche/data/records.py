@@ -48,6 +48,7 @@ class Record:
 
 def words(text: str) -> list[str]:
     """The lower-case words of `text`, however they are joined."""
+    text = unicodedata.normalize("NFKC", text)
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
 
 
@@ -96,19 +97,19 @@ def natural_order(name: str) -> list[str | int]:
 
 def clean_name(text: str) -> str:
     """A name from a file or folder, composed (NFC), evenly spaced and safe to print."""
-    visible = re.sub("[\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text)
+    visible = re.sub("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text)
     return printable(" ".join(unicodedata.normalize("NFC", visible).split()))
 
 
 def name_key(name: str) -> str:
-    """Equal for names that differ in case, Unicode form, spacing or a whole number's spelling.
+    """Equal for names that differ in case, Unicode form, spacing, a final stop or a number's form.
 
     >>> name_key("Cafe\u0301 ") == name_key("caf\u00e9"), name_key("1.0") == name_key("01")
     (True, True)
     """
     text = unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("\u2212", "-")
     number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,]0+)?", text)
-    return number.expand(r"\1\2") if number else text
+    return number.expand(r"\1\2") if number else re.sub(r"(?<=[a-z]{2})\.$", "", text)
 
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:

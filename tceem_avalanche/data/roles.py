@@ -57,6 +57,8 @@ def names_identifier(header: str) -> bool:
         f"(index|idx|unnamed[0-9]*|level0|no|nr|(row|record|serial|sample|item|file|image){_ID}"
         "|rownames|file|filepath|image|img)?"
     )
+    if header == "NO":  # the gas
+        return False
     parts = words(header)
     return bool(
         re.fullmatch(whole, plain(header)) or {parts[0], parts[-1]} & {"id", "uuid", "guid"}

@@ -16,6 +16,7 @@ from tceem_avalanche.data.roles import (
     checked_roles,
     find_roles,
     flagged_split,
+    names_identifier,
     names_label,
     plain,
     split_column,
@@ -27,6 +28,7 @@ from tceem_avalanche.progress import console
 
 #: Equal rows are copies if a table this long would hold fewer twins than this by chance.
 _CHANCE_TWINS = 0.05
+_TOTALS = "total", "totals", "grandtotal", "sum", "average", "mean"
 
 
 def read_table(source: Any) -> tuple["TableRows", dict[str, list[str]]]:
@@ -51,6 +53,10 @@ def read_table(source: Any) -> tuple["TableRows", dict[str, list[str]]]:
             f"In {table.name}, most rows have a label of their own. A label is a class, not a "
             "quantity or a name. Group the values into classes."
         )
+    if plain(last := described["label"][-1]) in _TOTALS and (labels == labels[-1]).sum() == 1:
+        raise TceemError(
+            f"{table.place(len(labels) - 1)} is a {last!r} row, not a sample. Remove it."
+        )
     kinds = {header: kind_of(header, table, labels) for header in rest}
     return TableRows(table, kinds, np.arange(len(labels))), described
 
@@ -59,6 +65,8 @@ def _split(columns: Mapping[str, Column], source: str) -> tuple[str, list[str]] 
     """Among measurements, a column of 0 and 1 is the split only if it is headed like is_test."""
 
     def may_be_split(header: str, column: Column) -> bool:
+        if names_identifier(header):
+            return False
         if not column.numbers()[1].any() or (column.distinct and flagged_split(header)):
             name = plain(header)
             is_flag = name.startswith("is") or name in ("train", "test", "holdout")
@@ -191,7 +199,7 @@ def _within_float32(values: np.ndarray) -> dict[str, float]:
     """A round offset and scale for numbers that float32 would blur or overflow; else nothing."""
     if not len(values):
         return {}
-    centre, spread = float(np.median(values)), float(np.ptp(values))
+    centre, spread = float(values.mean()), float(np.ptp(values))
     offset = 0.0
     if 1e-13 * abs(centre) < spread < 1e-3 * abs(centre):
         offset = round(centre, -math.ceil(math.log10(10 * spread)))

@@ -119,6 +119,7 @@ def test_numbers_are_read_as_python_writes_them(value):
         ("a,label\n1.5,x\ninf,y\n", "row 3 has inf under 'a'"),
         ('a,label,b\n1,x,"odd\n2,y,z\n', "row 2 opens a double quote"),
         ("a,test,label\n1,0,x\n2,1,y\n", "'test' may be an input or the split"),
+        ("label,a\nx,1\ny,2\nTotal,3\n", "row 4 is a 'Total' row"),
         ("id,label\n1,x\n2,y\n", "no input: not 'id'"),
     ],
 )
@@ -138,11 +139,13 @@ def test_identifiers_dates_and_the_label_again_are_no_inputs(capsys):
         sensor_id=rows % 3,
         type=["2", "4", "5more"] * 20,
         on=rows % 5 == 0,
+        date=45300 + rows // 2,
+        Id=rows / 8,
     )
     kinds = {column["name"]: column["kind"] for column in encoded(table)[0].columns}
     assert kinds == {
         **dict.fromkeys(["sensor_id", "type"], "category"),
-        **dict.fromkeys(["on", "u", "v"], "number"),
+        **dict.fromkeys(["Id", "on", "u", "v"], "number"),
     }
     assert "'sampleID'" in capsys.readouterr().err
     with pytest.raises(TceemError, match="'sample' numbers the rows"):
