@@ -25,6 +25,4 @@ with tempfile.TemporaryDirectory() as folder:
     before, start = peak_megabytes(), time.process_time()
     (data,) = training_data(file).values()
     data.source(data.format_for(None), {name: int(name) for name in data.classes})
-    print(
-        f"{time.process_time() - start:.1f} s, {peak_megabytes() - before:.0f} MB more at the peak"
-    )
+    print(f"{time.process_time() - start:.1f} s, {peak_megabytes() - before:.0f} MB")

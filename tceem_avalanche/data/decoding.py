@@ -12,7 +12,7 @@ from PIL import Image, ImageSequence
 from PIL.ExifTags import Base as Tag
 
 from tceem_avalanche.data.depth import Extent
-from tceem_avalanche.data.records import Iris
+from tceem_avalanche.data.records import RAW_ENDINGS, Iris
 from tceem_avalanche.errors import TceemError
 
 IRIS_MARGIN = 5
@@ -46,7 +46,7 @@ def holds_image(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        with Image.open(path, formats=_FORMATS):
+        with _open(path):
             return True
     except Exception:
         return False
@@ -74,8 +74,11 @@ def decoded(source: Any, iris: Iris | None = None, draft: int | None = None) -> 
 
 
 def _open(source: Any) -> Any:
-    file = io.BytesIO(source) if isinstance(source, bytes) else os.fspath(source)
-    return Image.open(file, formats=_FORMATS)
+    if isinstance(source, bytes):
+        return Image.open(io.BytesIO(source), formats=_FORMATS)
+    if re.search(rf"(?i)\.({RAW_ENDINGS})$", os.fspath(source)):  # Pillow would take its preview
+        raise Image.UnidentifiedImageError
+    return Image.open(source, formats=_FORMATS)
 
 
 def _pages(image: Any) -> int:

@@ -11,10 +11,11 @@ import numpy as np
 
 from tceem_avalanche.files import printable
 
+RAW_ENDINGS = "dng|cr[23]|nef|arw|orf|raf|rw2"
 #: Endings of image files, also of those that are not decoded: these get an error, not silence.
 IMAGE_ENDING = re.compile(
     r"\.(a?png|p?jpe?g?|jf?if|bmp|dib|tiff?|webp|gif|p[bgnp]m"
-    r"|hei[cf]|avif|jp2|j2k|jxl|tga|exr|psd|dcm|dicom|dng|cr[23]|nef|arw|orf|raf|rw2)$",
+    rf"|hei[cf]|avif|jp2|j2k|jxl|tga|exr|psd|dcm|dicom|{RAW_ENDINGS})$",
     re.IGNORECASE,
 )
 TRAIN, VALIDATION, TEST = "train", "validation", "test"

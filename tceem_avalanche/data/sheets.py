@@ -2,10 +2,11 @@
 
 import csv
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from tceem_avalanche.data.records import IMAGE_ENDING
@@ -80,7 +81,7 @@ class Sheet:
             if is_sound := len(taken) == 1:
                 return first
             next(csv.reader(taken, strict=True, **_dialect(self.separator)))
-            is_sound = not any(map(self._is_row, taken[1:]))
+            is_sound = not self._are_rows(taken)
         except csv.Error:
             is_sound = False
         if not is_sound:
@@ -90,10 +91,26 @@ class Sheet:
             )
         return "".join(taken)
 
-    def _is_row(self, line: str) -> bool:
-        cells = [cell.strip(' "\n') for cell in line.split(self.separator)]
-        is_full = len(cells) >= max(2, len(self.header))
-        return is_full or any(IMAGE_ENDING.search(cell) and " " not in cell for cell in cells)
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether the later lines list images as the first does, or are whole rows of a table."""
+        first, *rest = (line.split(self.separator) for line in lines if line.strip())
+        if paths := [i for i, cell in enumerate(first) if _sort_of(cell) == "image"]:
+            return any(
+                paths[0] < len(row) > 1 and _sort_of(row[paths[0]]) == "image" for row in rest
+            )
+        before = list(map(_sort_of, takewhile(lambda cell: '"' not in cell, first)))
+        numbers = [i for i, sort in enumerate(before) if sort == "number"]
+        return all(
+            len(row) >= len(self.header) and all(_sort_of(row[i]) != "text" for i in numbers[:1])
+            for row in rest
+        )
+
+
+def _sort_of(cell: str) -> str:
+    cell = cell.strip(' "\n')
+    if IMAGE_ENDING.search(cell):
+        return "image"
+    return "number" if re.fullmatch(r"[-+0-9.,eE]*", cell) else "text"
 
 
 def find_header(file: Path, is_header: Callable[[list[str]], bool]) -> Sheet | None:

@@ -54,9 +54,7 @@ def read_table(source: Any) -> tuple["TableRows", dict[str, list[str]]]:
             "quantity or a name. Group the values into classes."
         )
     if plain(last := described["label"][-1]) in _TOTALS and (labels == labels[-1]).sum() == 1:
-        raise TceemError(
-            f"{table.place(len(labels) - 1)} is a {last!r} row, not a sample. Remove it."
-        )
+        raise TceemError(f"{table.place(len(labels) - 1)} is a {last!r} row. Remove it.")
     kinds = {header: kind_of(header, table, labels) for header in rest}
     return TableRows(table, kinds, np.arange(len(labels))), described
 

@@ -12,7 +12,9 @@ VARIANTS = {
     "excel": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("/", "\\"),
     "title": "My images, May\n\n" + CLEAN.replace("\n", "\n,,,,,\n"),
     "spelling": CLEAN.replace("path,label", "ImgPath,LABEL").replace("train", "Training"),
-    "notes": CLEAN.replace("radius", "radius,notes").replace(",5", ',5,"two\nlines, 5"" wide"'),
+    "notes": CLEAN.replace("radius", "radius,notes").replace(
+        ",5", ',5,"two\nlines,,,,,, 5"" wide"'
+    ),
     "comments": "# made in May\n" + CLEAN + "# b/3.png\n",
     "headerless": "train,Live,a/1.png,3.5,4,5\ntest,Spoof,b/2.png\n",
 }

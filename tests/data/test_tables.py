@@ -75,6 +75,11 @@ def test_a_row_of_missing_values_keeps_its_place(tmp_path):
     assert table.lines.tolist() == [2, 3, 5]
 
 
+def test_a_quoted_cell_may_span_lines(tmp_path):
+    (data,) = training_data(saved(tmp_path, 'a,label,b\n1,x,"red,\nbig, old, odd"\n2,y,z')).values()
+    assert data.label.tolist() == ["x", "y"]
+
+
 def test_gzip_parquet_and_frames_read_alike(tmp_path):
     table = pd.read_csv(saved(tmp_path, CLEAN))
     table.iloc[::-1, ::-1].convert_dtypes().iloc[::-1].to_parquet(tmp_path / "t.parquet")
@@ -118,6 +123,7 @@ def test_numbers_are_read_as_python_writes_them(value):
         ("a,label\n1.5 kg,x\n2 kg,y\n", "row 2 has '1.5 kg'"),
         ("a,label\n1.5,x\ninf,y\n", "row 3 has inf under 'a'"),
         ('a,label,b\n1,x,"odd\n2,y,z\n', "row 2 opens a double quote"),
+        ('a,label,b\n1,x,"odd\n2,y,\n3,y,5"\n', "row 2 opens a double quote"),
         ("a,test,label\n1,0,x\n2,1,y\n", "'test' may be an input or the split"),
         ("label,a\nx,1\ny,2\nTotal,3\n", "row 4 is a 'Total' row"),
         ("id,label\n1,x\n2,y\n", "no input: not 'id'"),

@@ -143,6 +143,7 @@ def test_no_image_vanishes_for_its_ending(tmp_path):
     for old, new in ("cat/0.png", "cat/0.jfif"), ("cat/1.png", "cat/1"), ("dog/0.png", "dog/0.x"):
         (tmp_path / "a" / old).rename(tmp_path / "a" / new)
     (tmp_path / "a/dog/1.HEIC").write_text("the original of 1.png")
+    (tmp_path / "a/dog/1.DNG").write_bytes((tmp_path / "a/dog/1.png").read_bytes())
     assert training_data(tmp_path / "a")["a"].label.tolist() == ["cat", "cat", "dog", "dog"]
     (tmp_path / "a/dog/2.HEIC").write_text("not converted yet")
     with pytest.raises(TceemError, match=r"2\.HEIC .*convert it"):
