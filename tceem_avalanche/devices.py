@@ -1,8 +1,18 @@
-"""Checking a device's name before any work starts."""
+"""Devices: checking a name before any work starts, and the fastest arithmetic that each has."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from tceem_avalanche.errors import TceemError
+
+_MAY_ROUND = ContextVar("may_round", default=True)
 
 
 def checked_device(name: str) -> torch.device:
@@ -11,3 +21,67 @@ def checked_device(name: str) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).splitlines()[0]
         raise TceemError(f"Cannot use the device {name!r} ({reason}). Try cpu.") from None
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16. Emulating that is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    is_x86 = _has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
+    return is_x86 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def product_type(device: torch.device, may_round: bool = True) -> torch.dtype:
+    """The type in which `fast_products` multiplies."""
+    may_round = may_round and _MAY_ROUND.get() and not torch.compiler.is_exporting()
+    return torch.bfloat16 if may_round and has_bfloat16(device) else torch.float32
+
+
+def fast_products(device: torch.device, may_round: bool = True) -> AbstractContextManager[Any]:
+    """Within this block, and in this thread, linear layers take the device's fastest product.
+
+    That is bfloat16 if it `may_round` and the hardware has it. Else it is oneDNN's float32, which
+    on AMD processors runs at over twice the speed of torch's default. All other arithmetic, and
+    every layer's output, stays float32.
+    """
+    if product_type(device, may_round) == torch.bfloat16:
+        return _Linear(_rounded)
+    is_usable = _has_onednn(device) and not torch.compiler.is_exporting()
+    return _Linear(_onednn) if is_usable else nullcontext()
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Within this block, `fast_products` does not round."""
+    token = _MAY_ROUND.set(False)
+    try:
+        yield
+    finally:
+        _MAY_ROUND.reset(token)
+
+
+def _has_onednn(device: torch.device) -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
+
+
+class _Linear(TorchFunctionMode):
+    """Puts `product` in the place of `F.linear`."""
+
+    def __init__(self, product: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.product = product
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        is_ours = function is F.linear and not kwargs and args[0].dtype == torch.float32
+        return (self.product if is_ours else function)(*args, **(kwargs or {}))
+
+
+def _rounded(*tensors: Any) -> Tensor:
+    return F.linear(*(t if t is None else t.bfloat16() for t in tensors)).float()
+
+
+def _onednn(inputs: Tensor, *weights: Any) -> Tensor:
+    return F.linear(inputs.to_mkldnn(), *weights).to_dense()

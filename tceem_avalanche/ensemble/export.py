@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.devices import full_precision
 from tceem_avalanche.ensemble.inference import Pass
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
@@ -44,7 +45,8 @@ def export_onnx(ensemble: ExpertEnsemble, path: str | PathLike[str]) -> None:
         raise TceemError(f"{refusal}: it reads task labels, which a deployed model does not have.")
     probe = torch.rand(7, *ensemble.input_shape, generator=torch.Generator().manual_seed(0))
     probe = probe.to(ensemble.device, getattr(torch, records.input_dtype))
-    expected = ensemble(probe).exp().cpu().numpy()
+    with full_precision():
+        expected = ensemble(probe).exp().cpu().numpy()
     with replacing(Path(path)) as temporary:
         try:
             program = _trace(ensemble, probe[:3].clone())

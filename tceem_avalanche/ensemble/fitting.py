@@ -168,9 +168,8 @@ def prepared(
     records: TaskSet, architecture: Architecture, samples: Samples, seed: int
 ) -> Architecture:
     """`architecture` fitted to the inputs, on a backbone that `records` has if one will do."""
-    architecture = architecture.chosen_for(samples).copy()
-    if architecture.features is not None:
-        architecture.features = architecture.features.borrowing(records.backbones)
+    known = [*records.backbones, *records.features.stages]
+    architecture = architecture.borrowing(known).chosen_for(samples).borrowing(known).copy()
     with seeded(seed, "features"):
         architecture = architecture.prepare(samples)
     if architecture.features is not None:
@@ -193,6 +192,8 @@ def _features(
 ) -> tuple[Features, Features | None]:
     """What the set keeps as its features from now on, and this task's extractor."""
     features, per_task = records.features, records.routing.per_task
+    if not records.tasks and architecture and architecture.features:
+        features = features.borrowing(architecture.features.stages)
     if not records.routing.selector.uses_features:
         return features, None
     if not records.tasks:

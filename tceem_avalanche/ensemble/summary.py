@@ -1,6 +1,7 @@
 """A description of an ensemble, for people."""
 
 from tceem_avalanche import registry
+from tceem_avalanche.ensemble.backbones import backbone_text
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.state import declared_needs, nbytes
 
@@ -26,11 +27,14 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
     retained = ["expert weights", "the selector's statistics", "quantiles of held-out scores"]
     retained += ["a low-rank Gaussian of each class"] * any(t.sketches for t in ensemble.tasks)
     personal = [text for need, text in _PERSONAL.items() if need in needs]
+    parts = [*records.backbones, *(task.architecture for task in records.tasks)]
+    backbones = dict.fromkeys(filter(None, map(backbone_text, parts)))
     return {
         "Input": " x ".join(map(str, ensemble.input_shape)),
         "Classes": ", ".join(ensemble.class_names) or str(ensemble.num_classes),
         "Selector": records.routing.name,
         "Features": _name(records.features) if records.routing.selector.uses_features else "none",
+        **({"Backbone": "; ".join(backbones)} if backbones else {}),
         "Fusion": _name(ensemble.fusion),
         "Size": f"{nbytes(ensemble) / 1e6:.2f} MB, of which the selector and its features "
         f"{nbytes(selector) / 1e6:.2f} MB",

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar, Self
 
@@ -14,9 +14,14 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.modules import Head, InputLayer, Scale
 from tceem_avalanche.features.auto import input_kind
-from tceem_avalanche.features.backbone import Preprocess, check_timm_name, timm_network
+from tceem_avalanche.features.backbone import (
+    Preprocess,
+    check_timm_name,
+    own_interpolation,
+    timm_network,
+)
 from tceem_avalanche.features.base import Features, as_features
-from tceem_avalanche.features.pretrained import in_unit_range
+from tceem_avalanche.features.pretrained import backbone_among, in_unit_range
 from tceem_avalanche.options import Count, Index
 from tceem_avalanche.state import Component
 
@@ -38,6 +43,12 @@ class Architecture(Component):
     def chosen_for(self, samples: Samples) -> "Architecture":
         """The architecture that this one stands for, on inputs like these."""
         return self
+
+    def borrowing(self, known: Sequence[Features]) -> Self:
+        """Before `prepare`: a copy whose features stand on a `known` backbone, if one will do."""
+        twin = copy.copy(self)
+        twin.features = self.features and self.features.borrowing(known)
+        return twin
 
     def prepare(self, samples: Samples) -> "Architecture":
         """Fit the architecture to the shape of these inputs."""
@@ -98,6 +109,7 @@ class TimmExpert(Architecture):
     ) -> None:
         check_timm_name(model)
         self.model, self.size, self.pretrained = model, size, pretrained
+        self.interpolation = own_interpolation(model)
         self.needs = ("pretrained weights",) if pretrained else ()
 
     def prepare(self, samples: Samples) -> Architecture:
@@ -106,7 +118,8 @@ class TimmExpert(Architecture):
 
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
         pretrained = pretrained and self.pretrained
-        return timm_network(self.model, self.size, outputs, pretrained, self.normalise)
+        settings = self.model, self.size, outputs, pretrained, self.normalise, self.interpolation
+        return timm_network(*settings)
 
 
 class DNetPAD(Architecture):
@@ -142,10 +155,22 @@ class OwnExpert(Architecture):
 
 
 class AutoExpert(Architecture):
-    """Follows the input: a head on frozen DINOv2-small for photos, else the MLP."""
+    """A head on `features`, or on the ensemble's backbone. Else it follows the input: a head on
+    frozen DINOv2-small for photos, and the MLP for the rest.
+    """
+
+    def __init__(self, features: str | Features | None = None) -> None:
+        self.features = None if features is None else as_features(features)
+
+    def borrowing(self, known: Sequence[Features]) -> Self:
+        twin = super().borrowing(known)
+        twin.features = twin.features or backbone_among(known)
+        return twin
 
     def chosen_for(self, samples: Samples) -> Architecture:
-        return LinearHead() if input_kind(samples.first.shape) == "photo" else MLP()
+        if self.features is None and input_kind(samples.first.shape) != "photo":
+            return MLP()
+        return LinearHead(self.features or "timm")
 
 
 class NoExpert(Architecture):

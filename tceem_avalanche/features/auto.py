@@ -1,9 +1,11 @@
+from collections.abc import Sequence
+
 from tceem_avalanche.data.images import SMALL_IMAGE
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.oriented import SecondOrder
 from tceem_avalanche.features.pixels import Pixels
-from tceem_avalanche.features.pretrained import Timm
+from tceem_avalanche.features.pretrained import Timm, backbone_among
 
 
 def input_kind(shape: tuple[int, ...]) -> str:
@@ -18,7 +20,13 @@ def input_kind(shape: tuple[int, ...]) -> str:
 
 
 class Auto(Features):
-    """Follows the input: pixels for vectors, oriented2 up to 64 px, DINOv2-small for photos."""
+    """Follows the input: pixels for vectors, oriented2 up to 64 px, DINOv2-small for photos.
+
+    If the expert stands on a frozen timm model, these features are that model's.
+    """
+
+    def borrowing(self, known: Sequence[Features]) -> Features:
+        return backbone_among(known) or self
 
     def prepare(self, samples: Samples) -> Features:
         choices = {"vector": Pixels, "small image": SecondOrder, "photo": Timm}

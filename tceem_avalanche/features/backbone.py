@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tceem_avalanche.devices import has_bfloat16
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.features.base import as_images
 
@@ -81,8 +82,15 @@ def timm_network(
         ) from error
     settings = model.pretrained_cfg
     mean, std = (settings["mean"], settings["std"]) if normalise else (0.0, 1.0)
-    interpolation = interpolation or settings.get("interpolation", "bilinear")
+    interpolation = interpolation or own_interpolation(name)
     return nn.Sequential(Preprocess(size, mean, std, interpolation=interpolation), model.train())
+
+
+def own_interpolation(name: str) -> str:
+    """How images were resized when these weights were trained."""
+    import timm
+
+    return getattr(timm.get_pretrained_cfg(name), "interpolation", "bilinear")
 
 
 def check_timm_name(name: str) -> None:
@@ -100,5 +108,5 @@ def check_timm_name(name: str) -> None:
 
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 on a GPU that has it in hardware, for fitting; no change elsewhere."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    enabled = device.type == "cuda" and has_bfloat16(device)
     return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled)

@@ -1,5 +1,7 @@
+"""A frozen timm model as features."""
+
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -7,25 +9,65 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.features.backbone import Preprocess, check_timm_name, timm_network
+from tceem_avalanche.devices import fast_products
+from tceem_avalanche.features.backbone import (
+    Preprocess,
+    check_timm_name,
+    own_interpolation,
+    timm_network,
+)
 from tceem_avalanche.features.base import Features, as_floats
+from tceem_avalanche.features.transformer import (
+    is_splittable,
+    tail_blocks,
+    tail_features,
+    trunk_tokens,
+)
 from tceem_avalanche.options import Count
 from tceem_avalanche.state import weights_digest
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+DEFAULT_SIZE = 112
 
 
 class Timm(Features):
-    """The normalised output of a frozen timm model, as in ``timm/resnet18.a1_in1k``."""
+    """Unit-length features from a frozen timm model, as in ``timm/resnet18.a1_in1k``.
+
+    What is not named follows the backbone that the ensemble has, if it has one.
+
+    Parameters
+    ----------
+    model : DINOv2-small by default.
+    size : the side in pixels at which the model sees an image, 112 by default.
+    middle : read a vision transformer's fourth block from the end as well as its last. Without
+        it, and in other families, the features are the model's pooled output.
+    precision : ``auto`` multiplies in bfloat16 where the hardware has that.
+    """
 
     batch_size = 32
+    network: nn.Sequential
 
     def __init__(
-        self, model: str = DEFAULT_BACKBONE, size: Count = 112, pretrained: bool = True
+        self,
+        model: str | None = None,
+        size: Count | None = None,
+        pretrained: bool = True,
+        middle: bool = True,
+        precision: Literal["auto", "fp32"] = "auto",
     ) -> None:
-        check_timm_name(model)
-        self.model, self.size, self.pretrained = model, size, pretrained
-        self.normalise = True
+        self.model, self.size = model or DEFAULT_BACKBONE, size or DEFAULT_SIZE
+        check_timm_name(self.model)
+        self.pretrained, self.middle, self.precision = pretrained, middle, precision
+        self.normalise, self.interpolation = True, own_interpolation(self.model)
+        given = {
+            "model": model,
+            "size": size,
+            "pretrained": model or not pretrained,
+            "middle": not middle,
+            "precision": precision != "auto",
+        }
+        #: The settings in which another backbone must agree, to stand in for this one.
+        self.named = [name for name, is_given in given.items() if is_given]
 
     @property
     def needs(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -37,26 +79,30 @@ class Timm(Features):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 self.network = self._build(self.pretrained).to(samples.device)
+            self.middle = self.middle and is_splittable(self.network[1])
             scale_for(samples, self.network)
         return self
 
     def borrowing(self, known: Sequence[Features]) -> Features:
-        def settings(timm: Any) -> tuple[Any, ...]:
-            return timm.model, timm.size, timm.pretrained
+        def agrees(other: Features) -> bool:
+            return all(getattr(other, name) == getattr(self, name) for name in self.named)
 
         if hasattr(self, "network"):
             return self
-        twins = (
-            other for other in known if type(other) is type(self) and hasattr(other, "network")
-        )
-        return next((other for other in twins if settings(other) == settings(self)), self)
+        return next((other for other in known if type(other) is type(self) and agrees(other)), self)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return F.normalize(self.network(inputs))
+        preprocess, model = self.network
+        with fast_products(inputs.device, self.precision == "auto"):
+            if not self.middle:
+                return F.normalize(self.network(inputs))
+            tokens = trunk_tokens(model, preprocess(inputs))
+            return tail_features(model, tail_blocks(model), tokens)
 
     @property
     def key(self) -> Hashable:
-        return Identity(type(self)), self.model, self.size, weights_digest(self.network)
+        settings = self.model, self.size, self.middle, self.precision, self.interpolation
+        return Identity(type(self)), *settings, weights_digest(self.network)
 
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "network"):  # the selector never asked for features
@@ -69,9 +115,13 @@ class Timm(Features):
             self.network = self._build(pretrained=False)
             self.network.load_state_dict(state["network"])
 
-    def _build(self, pretrained: bool) -> nn.Module:
-        network = timm_network(self.model, self.size, 0, pretrained, self.normalise)
-        return network.eval().requires_grad_(False)
+    def _build(self, pretrained: bool) -> nn.Sequential:
+        settings = self.model, self.size, 0, pretrained, self.normalise, self.interpolation
+        return timm_network(*settings).eval().requires_grad_(False)
+
+
+def backbone_among(known: Sequence[Features]) -> Timm | None:
+    return next((features for features in known if isinstance(features, Timm)), None)
 
 
 def in_unit_range(samples: Samples) -> bool:

@@ -62,6 +62,13 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
     for name in "tuned", "paper":
         for tuned in _states(document, "features", name):
             tuned.pop("seed", None)
+    for record in components:
+        # By its fields, so that a plugin which subclasses one of them is found too.
+        if {"model", "size", "pretrained", "normalise"} <= (timm := record["state"]).keys():
+            timm["interpolation"] = "bilinear"
+            if "shape" not in timm:  # the features, and not the expert
+                named = ["model", "size", "pretrained"]
+                timm |= {"middle": False, "precision": "fp32", "named": named}
 
 
 def _familiarity(

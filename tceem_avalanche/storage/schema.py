@@ -80,13 +80,13 @@ FIELDS = {
         **dict.fromkeys(["pca", "pca-look-ahead"], _PCA),
         "fourier": "base size frequency scale",
         "lifted": "base size",
-        "timm": "model size pretrained normalise network",
+        "timm": "model size pretrained middle precision normalise interpolation named network",
     },
     "experts": {
         **dict.fromkeys(["auto", "head", "none"], "features shape"),
         "dnetpad": "features shape size pretrained needs",
         "mlp": "features shape hidden layers",
-        "timm": "features shape model size pretrained needs normalise",
+        "timm": "features shape model size pretrained needs normalise interpolation",
     },
     "fusions": {
         **dict.fromkeys(["direct", "hard", "paper", "product", "softmax"], ""),

@@ -1,0 +1,80 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from tceem_avalanche import Samples, devices
+from tceem_avalanche.devices import fast_products, full_precision
+from tceem_avalanche.features.pretrained import Timm
+
+IMAGES = torch.rand(9, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+CPU = torch.device("cpu")
+
+
+def backbone(model="test_vit", **options):
+    return Timm(model, 32, pretrained=False, **options).prepare(Samples(IMAGES))
+
+
+@pytest.fixture(params=[False, True], ids=["float32", "bfloat16"])
+def rounds(request, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: request.param)
+    return request.param
+
+
+def test_a_transformers_features_are_the_tokens_of_two_blocks():
+    features = backbone(precision="fp32")
+    preprocess, model = features.network
+    layers = model.forward_intermediates(
+        preprocess(IMAGES), [2, 5], True, norm=True, output_fmt="NLC", intermediates_only=True
+    )
+    parts = [part for patches, prefix in layers for part in (prefix[:, 0], patches.mean(1))]
+    torch.testing.assert_close(features(IMAGES), torch.cat(list(map(F.normalize, parts)), 1) / 2)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("test_resnet", {}),
+        ("test_convnext", {}),
+        ("test_vit3", {}),
+        ("test_vit", {"middle": False}),
+    ],
+)
+def test_other_models_give_their_pooled_output(model, options):
+    features = backbone(model, precision="fp32", **options)
+    torch.testing.assert_close(features(IMAGES), F.normalize(features.network(IMAGES)))
+
+
+def test_images_are_resized_as_for_the_weights():
+    assert backbone().network[0].interpolation == "bicubic"
+
+
+def test_products_round_only_where_they_may(rounds):
+    inputs, weight, bias = torch.randn(2, 5, 64), torch.randn(8, 64), torch.randn(8)
+    exact = inputs.double() @ weight.double().T + bias
+
+    def error(may_round=True):
+        with fast_products(CPU, may_round):
+            found = F.linear(inputs, weight, bias)
+        assert found.dtype == torch.float32
+        return float((found - exact).norm() / exact.norm())
+
+    assert 1e-4 < error() < 1e-2 if rounds else error() < 1e-6
+    assert error(may_round=False) < 1e-6
+    with full_precision():
+        assert error() < 1e-6
+
+
+def test_features_are_close_to_float32_and_the_same_in_any_batch(rounds):
+    features = backbone()
+    found = features(IMAGES)
+    assert F.cosine_similarity(found, backbone(precision="fp32")(IMAGES)).min() > 0.999
+    alone = torch.cat([features(image[None]) for image in IMAGES])
+    torch.testing.assert_close(alone, found, atol=2e-3 if rounds else 1e-5, rtol=0)
+
+
+def test_only_what_is_not_named_follows_a_known_backbone():
+    known = backbone()
+    for follower in Timm(), Timm(size=32), Timm("test_vit", pretrained=False):
+        assert follower.borrowing([known]) is known
+    for own in Timm(size=64), Timm("test_vit"), Timm(middle=False), Timm(precision="fp32"):
+        assert own.borrowing([known]) is own
