@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tceem_avalanche.checks import check_selector
     from tceem_avalanche.data.samples import Samples
+    from tceem_avalanche.ensemble.export import export_onnx
     from tceem_avalanche.ensemble.model import ExpertEnsemble
     from tceem_avalanche.ensemble.prediction import Prediction
     from tceem_avalanche.errors import TceemError
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from tceem_avalanche.selectors.base import InDomainModel, Selector
     from tceem_avalanche.strategy import TaskConditionedEnsemble
     from tceem_avalanche.streams import make_stream
+    from tceem_avalanche.verbs.combining import combine
+    from tceem_avalanche.verbs.evaluating import evaluate
+    from tceem_avalanche.verbs.learning import learn
+    from tceem_avalanche.verbs.predicting import predict
+    from tceem_avalanche.verbs.thresholds import threshold
 
 __all__ = [
     "ExpertEnsemble",
@@ -24,7 +30,13 @@ __all__ = [
     "TaskConditionedEnsemble",
     "TceemError",
     "check_selector",
+    "combine",
+    "evaluate",
+    "export_onnx",
+    "learn",
     "make_stream",
+    "predict",
+    "threshold",
 ]
 
 # Imported on first use: torch and Avalanche take seconds, and `tceem --help` needs neither.
@@ -38,7 +50,13 @@ _MODULES = {
     "TaskConditionedEnsemble": "strategy",
     "TceemError": "errors",
     "check_selector": "checks",
+    "combine": "verbs.combining",
+    "evaluate": "verbs.evaluating",
+    "export_onnx": "ensemble.export",
+    "learn": "verbs.learning",
     "make_stream": "streams",
+    "predict": "verbs.predicting",
+    "threshold": "verbs.thresholds",
 }
 
 

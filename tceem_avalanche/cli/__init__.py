@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from tceem_avalanche.cli import benchmarking, models, plugins
+from tceem_avalanche.cli import benchmarking, judging, models, plugins
 from tceem_avalanche.cli.printing import echo
 from tceem_avalanche.errors import TceemError, TceemWarning
 
@@ -25,9 +25,12 @@ app.command()(plugins.check_selector)
 for command in (
     models.learn,
     models.predict,
+    judging.evaluate,
+    judging.threshold,
     models.inspect,
     models.forget,
     models.merge,
+    models.combine,
     models.export,
 ):
     app.command()(command)

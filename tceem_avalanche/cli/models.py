@@ -6,11 +6,16 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tceem_avalanche.cli.printing import print_table
+from tceem_avalanche.cli.printing import echo, print_table
 
 Model = Annotated[Path, Argument(help="The saved ensemble.")]
 Device = Annotated[str, Option(help="Such as cuda.")]
 Seed = Annotated[int, Option(help="With the domain's name, fixes all random numbers.")]
+Confidence = Annotated[float, Option(help="Abstain below this confidence.")]
+Margin = Annotated[float, Option(help="Abstain below this margin between domains.")]
+Familiarity = Annotated[
+    float, Option(help="Abstain on inputs of no known domain; 0.01 costs up to 1% of known ones.")
+]
 
 
 def _names(text: str | None) -> list[str] | None:
@@ -19,9 +24,14 @@ def _names(text: str | None) -> list[str] | None:
 
 def learn(
     model: Model,
-    data: Annotated[Path, Argument(help="A folder of class/image, or a manifest.")],
+    data: Annotated[Path, Argument(help="A folder of class/image, a manifest or a table.")],
     domain: Annotated[
-        str | None, Option("--domain", "--name", help="[default: DATA's name]")
+        str | None,
+        Option(
+            "--domain",
+            "--name",
+            help="A name that the model has tops that domain up. [default: DATA's]",
+        ),
     ] = None,
     replace: Annotated[
         bool, Option("--replace", help="Learn a domain of this name anew, from DATA alone.")
@@ -29,7 +39,9 @@ def learn(
     selector: Annotated[
         str | None, Option(help="For a new model, as in lof:features=pixels. [default: auto]")
     ] = None,
-    expert: Annotated[str, Option(help="Such as mlp, head, dnetpad or timm/NAME.")] = "auto",
+    expert: Annotated[
+        str | None, Option(help="Such as mlp, head, dnetpad or timm/NAME. [default: auto]")
+    ] = None,
     checkpoint: Annotated[
         Path | None, Option(help="Adopt these trained weights of --expert, and train no expert.")
     ] = None,
@@ -53,42 +65,41 @@ def learn(
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
-    """Create MODEL from DATA, or add DATA to it as a new domain."""
-    from tceem_avalanche.learning import Lesson, learn_into
+    """Create MODEL from DATA, or add DATA to it: as a new domain, or to top one up."""
+    from tceem_avalanche.verbs.learning import learn
 
-    lesson = Lesson(
-        domain=domain,
-        replace=replace,
-        selector=selector,
-        expert=expert,
-        checkpoint=checkpoint,
-        classes=_names(classes),
-        epochs=epochs,
-        size=size,
-        pad=pad,
-        skip_if_accuracy=skip_if_accuracy,
-        skip_if_shift=skip_if_shift,
-        max_experts=max_experts,
-        seed=seed,
-        device=device,
-    )
-    for line in learn_into(model, data, lesson):
-        typer.echo(line)
+    given = {
+        "domain": domain,
+        "replace": replace,
+        "selector": selector,
+        "expert": expert,
+        "checkpoint": checkpoint,
+        "classes": _names(classes),
+        "epochs": epochs,
+        "size": size,
+        "pad": pad,
+        "skip_if_accuracy": skip_if_accuracy,
+        "skip_if_shift": skip_if_shift,
+        "max_experts": max_experts,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    echo(learn(model, data, seed=seed, device=device, **options))
 
 
 def predict(
     model: Model,
-    inputs: Annotated[list[Path], Argument(help="Images, folders or manifests.")],
+    inputs: Annotated[list[Path], Argument(help="Images, folders, manifests or tables.")],
     out: Annotated[Path | None, Option(help="The CSV to write. [default: standard output]")] = None,
-    min_confidence: Annotated[float, Option(help="Abstain below this confidence.")] = 0.0,
-    min_margin: Annotated[float, Option(help="Abstain below this margin between domains.")] = 0.0,
-    min_familiarity: Annotated[
-        float, Option(help="Abstain on images of no known domain; 0.01 costs 1% of known ones.")
-    ] = 0.0,
+    min_confidence: Confidence = 0.0,
+    min_margin: Margin = 0.0,
+    min_familiarity: Familiarity = 0.0,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add every class's probability.")
+    ] = False,
     domains: Annotated[str | None, Option(help="Use only these domains, as in a,b.")] = None,
     device: Device = "cpu",
 ) -> None:
-    """Classify images. An unreadable one gets an error row, and the exit status is then 1."""
+    """Classify images or rows. An unreadable one gets an error row, and the exit status is 1."""
     from tceem_avalanche.devices import checked_device
     from tceem_avalanche.ensemble.model import ExpertEnsemble
     from tceem_avalanche.ensemble.prediction_csv import write_predictions
@@ -98,13 +109,14 @@ def predict(
         inputs,
         out,
         protected=[model],
+        probabilities=probabilities,
         min_confidence=min_confidence,
         min_margin=min_margin,
         min_familiarity=min_familiarity,
         tasks=_names(domains),
     )
     if failed:
-        typer.echo(f"Error: {failed} images could not be read; see the error column.", err=True)
+        echo(f"Error: {failed} inputs could not be read; see the error column.", err=True)
         raise typer.Exit(1)
 
 
@@ -115,14 +127,14 @@ def inspect(model: Model) -> None:
 
     ensemble = ExpertEnsemble.load(model)
     for name, value in facts(ensemble).items():
-        typer.echo(f"{name}: {value}")
+        echo(f"{name}: {value}")
     print_table("Domains", DOMAIN_COLUMNS, domain_rows(ensemble))
 
 
 def forget(model: Model, domain: Annotated[str, Argument(help="The domain to remove.")]) -> None:
     """Remove a domain, as if it had never been learned."""
-    from tceem_avalanche.ensemble.editing import editing
     from tceem_avalanche.errors import TceemError
+    from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
         ensemble.forget(domain)
@@ -130,7 +142,7 @@ def forget(model: Model, domain: Annotated[str, Argument(help="The domain to rem
             raise TceemError(
                 f"{domain!r} is the model's only domain. Delete {model}, or use learn --replace."
             )
-    typer.echo(f"Forgot {domain}. Domains: {', '.join(ensemble.task_names)}.")
+    echo(f"Forgot {domain}. Domains: {', '.join(ensemble.task_names)}.")
 
 
 def merge(
@@ -141,11 +153,23 @@ def merge(
     seed: Seed = 0,
 ) -> None:
     """Distil several domains' experts into one, without their data."""
-    from tceem_avalanche.ensemble.editing import editing
+    from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
         ensemble.merge(domains, name=name, recipe=recipe, seed=seed)
-    typer.echo(f"Merged. Domains: {', '.join(ensemble.task_names)}.")
+    echo(f"Merged. Domains: {', '.join(ensemble.task_names)}.")
+
+
+def combine(
+    models: Annotated[list[Path], Argument(help="Two or more saved ensembles.")],
+    out: Annotated[Path, Option(help="The model to write.")],
+) -> None:
+    """Join models that were learned apart, as if one had learned all their domains."""
+    from tceem_avalanche.verbs.combining import combine
+
+    ensemble = combine(*models, out=out)
+    echo(f"Domains in {out}: {', '.join(ensemble.task_names)}.")
+    echo(f"Classes: {', '.join(ensemble.class_names) or ensemble.num_classes}.")
 
 
 def export(
@@ -161,4 +185,4 @@ def export(
     target = file or out or model.resolve().with_suffix(".onnx")
     require_not_among(target, [model])
     export_onnx(ExpertEnsemble.load(model), target)
-    typer.echo(target)
+    echo(target)

@@ -20,9 +20,9 @@ from tceem_avalanche.errors import TceemError
 def read_domains(source: Any) -> Labelled:
     """All of a folder of domains, a manifest, a table, or a pair of inputs and labels."""
     if isinstance(source, tuple):
-        data, name = _pair(*source), "data"
+        data = _pair(*source)
     elif is_frame(source):
-        data, name = Labelled.of(*read_table(source)), "data"
+        data = Labelled.of(*read_table(source))
     elif not source.exists():
         raise TceemError(f"There is no file or folder {source}. Check the path.")
     elif source.is_dir():
@@ -34,8 +34,17 @@ def read_domains(source: Any) -> Labelled:
             if is_list
             else Labelled.of(*read_table(source))
         )
-        name = Path(source.name.removesuffix(".gz")).stem
-    return data if data.domain[0] else _named(data, name)
+    return data if data.domain[0] else _named(data, _default_name(source))
+
+
+def is_default_name(source: Any, domains: list[str]) -> bool:
+    """Whether `domains` may be named after a folder or a file, and not in a column."""
+    is_folder = isinstance(source, Path) and source.is_dir()
+    return is_folder or domains == [clean_name(_default_name(source))]
+
+
+def _default_name(source: Any) -> str:
+    return Path(source.name.removesuffix(".gz")).stem if isinstance(source, Path) else "data"
 
 
 def training_data(source: Any, domain: str | None = None) -> dict[str, Labelled]:

@@ -110,6 +110,8 @@ class Samples:
     @property
     def inputs(self) -> Tensor:
         """All raw inputs at once. Prefer `batches` unless they are few."""
+        if isinstance(self._inputs, Tensor) and self._rows is None:
+            return self._inputs.to(self.device)
         return self.map(lambda batch: batch)
 
     def take(self, rows: Tensor) -> Tensor:
@@ -153,6 +155,9 @@ class Samples:
             return self.once(extractor.key, lambda: extractor.read(self))
         whole, rows = self._whole
         return whole.features_of(extractor)[rows]
+
+    def with_inputs(self, inputs: Tensor) -> "Samples":
+        return Samples(inputs, self._labels, held_out=self.held_out, groups=self.groups)
 
     def with_features(self, extractor: Extractor, features: Tensor) -> Self:
         """These samples, for which `extractor` is taken to give `features`."""

@@ -113,5 +113,5 @@ def shared_temperature(temperatures: Iterable[float]) -> float:
 
 
 def _temperature(scores: Tensor) -> float:
-    low, high = scores.quantile(scores.new_tensor([0.16, 0.84])).tolist()
+    low, high = scores.cpu().quantile(torch.tensor([0.16, 0.84])).tolist()
     return SHARPNESS * (high - low) / 2

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from tceem_avalanche.data import formats
+from tceem_avalanche.data.formats import input_format
 from tceem_avalanche.data.pad_labels import PAD_CLASSES
 from tceem_avalanche.data.records import one_spelling
 from tceem_avalanche.ensemble.class_names import renumbered, with_classes
@@ -28,6 +30,8 @@ def combined(models: Mapping[str, TaskSet]) -> TaskSet:
 
 
 def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
+    shapes = (input_format(one.input_shape, one.preprocessing) for one in (records, more))
+    records = replace(records, preprocessing=formats.combined(*shapes).preprocessing)
     if records.class_names:
         records, numbers = with_classes(records, more.class_names)
         more = renumbered(more, [numbers[name] for name in more.class_names])
@@ -81,8 +85,7 @@ def _aspects(records: TaskSet) -> dict[str, tuple[Any, str]]:
     features = records.features if records.routing.selector.uses_features else None
     kind = "attack detection" if records.class_names == PAD_CLASSES else "named"
     shown = {
-        "inputs": f"{records.input_shape} {records.input_dtype}",
-        "preprocessing": str(dict(sorted(records.preprocessing.items()))),
+        "type of input": records.input_dtype,
         "classes": kind if records.class_names else "numbered, not named",
         "selector": _settings(records.routing.selector),
         "fusion rule": _settings(records.fusion),

@@ -36,18 +36,24 @@ class Ranks(Component):
     @classmethod
     def of(cls, scores: Tensor, count: int) -> "Ranks":
         """From the scores of held-out samples, which come from `count` subjects."""
-        ordered, size = scores.sort().values, len(scores)
+        ordered, size = scores.cpu().sort().values, len(scores)
         # The lowest few are taken to fall off exponentially. This tail is then exact on average.
         few = min(size - 1, max(2, round(1.2 * size**0.5)))
         scale = float((ordered[few] - ordered[:few]).sum())
         # The knots lie closest at the low end, where levels are asked for.
-        ranks = few + (size - 1 - few) * torch.linspace(0, 1, _KNOTS, device=scores.device) ** 2
+        ranks = few + (size - 1 - few) * torch.linspace(0, 1, _KNOTS) ** 2
         levels = (ranks + 1) / (size + 1)
         # One standard error more, so that an unlucky held-out part does not reject too many.
         levels = (levels + (levels * (1 - levels) / count).sqrt()).clamp_max(1).cummax(0).values
         knots = ordered.quantile((ranks / (size - 1)).clamp_max(1))
         share = count / size  # frames of one subject tell little more than one of them does
-        return cls(knots, levels, scale * share, max(1.0, few * share), count)
+        return cls(
+            knots.to(scores.device),
+            levels.to(scores.device),
+            scale * share,
+            max(1.0, few * share),
+            count,
+        )
 
 
 @dataclass(frozen=True, eq=False)

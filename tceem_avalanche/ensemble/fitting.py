@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
+from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.routing import Fitted, PerTask
 from tceem_avalanche.ensemble.sketch import sketch
 from tceem_avalanche.ensemble.standby import is_plainly_worse, is_unknown
@@ -40,6 +41,8 @@ class Expert:
     architecture: Architecture | None = None
     #: On samples that were new to it, if that is known.
     error: float | None = None
+    #: How many held-out samples showed that error; 0 if it is only an estimate.
+    tested_on: int = 0
     #: Trains another like it on the given samples, for an error that can be believed.
     retrain: Callable[[Samples], nn.Module] | None = None
 
@@ -52,45 +55,39 @@ class Expert:
         return float((self.classes[logits.argmax(1)] != samples.labels).float().mean())
 
 
-def task_seed(records: TaskSet, name: str, seed: int) -> tuple[int | str, ...]:
-    """What fixes the random numbers of the next record of this name, whatever else is learned."""
-    earlier = sum(task.name == name for task in records.tasks)
-    return (seed, name, earlier) if earlier else (seed, name)
-
-
 @torch.no_grad()
 def fit_task(
     records: TaskSet, name: str, samples: Samples, expert: Expert, seed: int
 ) -> tuple[Task, TaskSet]:
     """The record of `samples`, and `records` with its parts as they then stand.
 
-    Only parts that pool over tasks differ from before. Nothing that is passed in changes.
+    Only parts that pool over tasks differ from before. Nothing that is passed in changes. The
+    random numbers come from `seed` and `name` alone, whatever else has been learned.
     """
-    key = task_seed(records, name, seed)
     logits = logits_of(expert.network, samples.subset(torch.arange(min(len(samples), 8))))
     if not logits.isfinite().all():
         raise TceemError(
             f"The expert of {name!r} gives NaN or infinite outputs: its training diverged, or an "
             "input holds NaN. Lower the learning rate, and check the inputs."
         )
-    with seeded(*key, "objective"):
+    with seeded(seed, name, "objective"):
         records, network = _revisited(records, samples, expert)
     may_give_way = records.routing.selector.may_give_way and expert.is_callers
     if may_give_way and isinstance(records.features, Auto) and is_unknown(samples):
         records, may_give_way = replace(records, routing=PerTask(Activations())), False
-    features, extractor = _features(records, samples, expert.architecture, key)
+    features, extractor = _features(records, samples, expert.architecture, name, seed)
     shown = samples
     if extractor is not None and records.routing.selector.conceals:
         blurred = concealed(samples.features_of(extractor), samples.labels)
         shown = samples.with_features(extractor, blurred)
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
-    with seeded(*key, "selector"):
+    with seeded(seed, name, "selector"):
         fitted = records.routing.fit(view)
         calibration = _calibrate(records, fitted, view, expert.error)
-    with seeded(*key, "standby"):
+    with seeded(seed, name, "standby"):
         standby = _standby(records, view, expert, calibration.error) if may_give_way else None
-    with seeded(*key, "sketch"):
+    with seeded(seed, name, "sketch"):
         sketches = sketch(samples, expert.architecture)
     task = Task(
         name=name,
@@ -110,11 +107,17 @@ def fit_task(
 
 
 def with_task(
-    records: TaskSet, name: str, samples: Samples, expert: Expert, seed: int, origin: str = ""
+    records: TaskSet,
+    name: str,
+    samples: Samples,
+    expert: Expert,
+    seed: int,
+    origin: str = "",
+    filler: Filler | None = None,
 ) -> TaskSet:
     """`records` and one more. If the name is in use, the new record tops that task up."""
     task, records = fit_task(records, records.holder(name) or name, samples, expert, seed)
-    task = replace(task, origins=(origin,) * bool(origin))
+    task = replace(task, origins=(origin,) * bool(origin), fillers=(filler,) if filler else ())
     shape = records.input_shape if records.tasks else samples.shape
     dtype = str(samples.first.dtype).removeprefix("torch.")
     return replace(records, tasks=(*records.tasks, task), input_shape=shape, input_dtype=dtype)
@@ -188,7 +191,7 @@ def _revisited(records: TaskSet, samples: Samples, expert: Expert) -> tuple[Task
 
 
 def _features(
-    records: TaskSet, samples: Samples, architecture: Architecture | None, key: tuple[object, ...]
+    records: TaskSet, samples: Samples, architecture: Architecture | None, name: str, seed: int
 ) -> tuple[Features, Features | None]:
     """What the set keeps as its features from now on, and this task's extractor."""
     features, per_task = records.features, records.routing.per_task
@@ -197,13 +200,13 @@ def _features(
     if not records.routing.selector.uses_features:
         return features, None
     if not records.tasks:
-        with seeded(key[0], "features"):
+        with seeded(seed, "features"):
             features = copy.copy(features).prepare(samples)
         features = shared(features, [architecture.features if architecture else None])
     elif not per_task:
         return features, features
     features = changeable(features)
-    with seeded(*key, "features"):
+    with seeded(seed, name, "features"):
         extractor = features.for_task(samples)
     # A pooled selector needs one feature space, so it stays with the first task's extractor.
     return features if per_task else extractor, extractor
@@ -237,9 +240,11 @@ def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) 
     def beats(candidate: Expert) -> bool:
         return is_plainly_worse(error or 0.0, candidate.error_on(held_out), len(held_out))
 
-    # The expert has trained on these, so a second one must confirm it; that is seldom needed.
-    is_needed = bool(len(held_out) and expert.retrain and beats(expert))
-    if is_needed and expert.retrain:
+    is_needed = False
+    if expert.tested_on:
+        is_needed = is_plainly_worse(error or 0.0, expert.error or 0.0, expert.tested_on)
+    elif len(held_out) and expert.retrain and beats(expert):
+        # The expert has trained on these, so a second one must confirm it.
         is_needed = beats(Expert(expert.retrain(rest), rest.classes))
     records = replace(records, routing=PerTask(Activations()))
     fitted: Any = records.routing.fit(view)

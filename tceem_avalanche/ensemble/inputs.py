@@ -17,6 +17,7 @@ from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.data.table_files import is_frame
 from tceem_avalanche.data.table_format import TableFormat
 from tceem_avalanche.data.unlabelled import table_for
+from tceem_avalanche.ensemble.missing import completed
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 
@@ -40,7 +41,7 @@ def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
         )
         inputs = Samples(in_colour(inputs, records.input_shape), device=device)
     records.require_like_earlier(inputs)
-    return inputs
+    return completed(inputs, records.fillers)
 
 
 def _encoded(inputs: Any, shape: TableFormat) -> Samples | Tensor:

@@ -76,6 +76,7 @@ def merged(
         in_domain=Merged(models, extractors, columns, len(seen), average=recipe == "paper"),
         calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
         sketches=[sketch for task in tasks for sketch in task.sketches],
+        fillers=tuple(filler for task in tasks for filler in task.fillers),
         merged=tuple(alias for alias in aliases if alias != name),
         origins=tuple(origin for task in tasks for origin in task.origins),
     )

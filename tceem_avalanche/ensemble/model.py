@@ -1,6 +1,7 @@
 """The ensemble: a torch module around a set of task records."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -12,21 +13,26 @@ from torch import Tensor, nn
 from tceem_avalanche.data.samples import Samples, require_finite
 from tceem_avalanche.ensemble import fitting, inference, merging, storage
 from tceem_avalanche.ensemble.class_names import without_unused_classes
-from tceem_avalanche.ensemble.fusion import spread, without_never
+from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.recipe import empty_set
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.state import Component, convert_tensors, state_digest
+
+LOST_THRESHOLDS = (
+    "The model has changed, so its thresholds would no longer give their false-alarm rate, and "
+    "were removed. Set them again with threshold."
+)
 
 
 def _field(name: str) -> Any:
     """A field of the records, as an attribute of the ensemble."""
 
     def change(ensemble: "ExpertEnsemble", value: Any) -> None:
-        ensemble.records = replace(ensemble.records, **{name: value})
+        ensemble.records = ensemble.records.annotated(**{name: value})
 
     return property(lambda ensemble: getattr(ensemble.records, name), change)
 
@@ -43,7 +49,6 @@ class ExpertEnsemble(nn.Module):
     """
 
     class_names, preprocessing = _field("class_names"), _field("preprocessing")
-    fusion, input_shape = _field("fusion"), _field("input_shape")
 
     def __init__(
         self, selector: Any = None, features: Any = None, fusion: Any = None, objective: Any = None
@@ -61,12 +66,30 @@ class ExpertEnsemble(nn.Module):
 
     @records.setter
     def records(self, records: TaskSet) -> None:
-        self._records = records
+        if (
+            "_records" in vars(self)
+            and self.records.operating_point
+            and not records.operating_point
+        ):
+            warnings.warn(LOST_THRESHOLDS, TceemWarning, stacklevel=3)
+        self._records: TaskSet = records
         self.experts = nn.ModuleList(task.expert for task in records.tasks).eval()
 
     @property
     def tasks(self) -> tuple[Task, ...]:
         return self.records.tasks
+
+    @property
+    def fusion(self) -> Fusion:
+        return self.records.fusion
+
+    @fusion.setter
+    def fusion(self, fusion: Fusion) -> None:
+        self.records = replace(self.records, fusion=fusion, operating_point=None)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.records.input_shape
 
     @property
     def task_names(self) -> list[str]:
@@ -115,6 +138,10 @@ class ExpertEnsemble(nn.Module):
         samples = as_samples(self.records, inputs, self.device)
         _check_levels(min_confidence, min_margin, min_familiarity, self.records)
         result = inference.predict(self.records, samples, tasks, groups)
+        if point := self.records.operating_point:
+            if result.scores.shape[1] < len(self.records.names):
+                raise TceemError("The thresholds hold for all domains together. Name no subset.")
+            result = point.applied(result, self.records.names)
         result.abstained = (
             (result.confidence < min_confidence)
             | (result.margin < min_margin)

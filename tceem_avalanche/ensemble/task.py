@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from tceem_avalanche.ensemble.calibration import Calibration
+from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.sketch import Sketch
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.features.base import Features
@@ -43,6 +44,8 @@ class Task(Component):
     sketches: list[Sketch]
     #: Under the default selector, for an expert of the caller's own class.
     standby: Standby | None = None
+    #: For a table: what fills its empty cells. A merged task has one for each part.
+    fillers: tuple[Filler, ...] = ()
     #: Other names that this task answers for: those merged into it.
     merged: tuple[str, ...] = ()
     #: Digests of the experiences that it stands for, by which their test sets are recognised.

@@ -1,5 +1,6 @@
 """A model: its task records, and the parts with which further ones are made."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,6 +8,8 @@ from typing import Any
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.missing import Filler
+from tceem_avalanche.ensemble.operating_point import OperatingPoint
 from tceem_avalanche.ensemble.panel import Panel
 from tceem_avalanche.ensemble.routing import Routing
 from tceem_avalanche.ensemble.task import Task
@@ -33,6 +36,25 @@ class TaskSet(Component):
     preprocessing: dict[str, Any] = field(default_factory=dict)
     #: The parts and options with which the command line made it, if it did.
     recipe: dict[str, str] = field(default_factory=dict)
+    operating_point: OperatingPoint | None = None
+
+    def __post_init__(self) -> None:
+        if self.operating_point and self.operating_point.basis != self.basis:
+            object.__setattr__(self, "operating_point", None)
+
+    @property
+    def basis(self) -> list[tuple[str, int]]:
+        return [(task.name, task.size) for task in self.tasks]
+
+    @property
+    def fillers(self) -> list[Filler]:
+        return [filler for task in self.tasks for filler in task.fillers]
+
+    def annotated(self, **changes: Any) -> "TaskSet":
+        """With other names, preprocessing or thresholds. What is derived from the tasks stays."""
+        twin = copy.copy(self)
+        vars(twin).update(changes)
+        return twin
 
     @cached_property
     def names(self) -> list[str]:

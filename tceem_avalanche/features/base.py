@@ -52,6 +52,11 @@ class Features(Component):
         return extractor
 
     @property
+    def is_fixed(self) -> bool:
+        """Whether every task gets this same extractor."""
+        return all(type(stage).for_task is Features.for_task for stage in self.stages)
+
+    @property
     def stages(self) -> list["Features"]:
         """This extractor and those that run before it."""
         return [self, *(self.base.stages if self.base else ())]
@@ -100,7 +105,7 @@ def as_features(spec: Any) -> Features:
 
 
 def require_fixed(base: Features, user: str) -> None:
-    if type(base).for_task is not Features.for_task:
+    if not base.is_fixed:
         raise TceemError(f"{user} uses one base for all tasks, so it needs a base that is fixed.")
 
 

@@ -33,8 +33,8 @@ class Sigmoid(ScoreMap):
 
 def percentile(scores: Tensor) -> ScoreMap:
     """A score's rank among `scores`, from 0 to 1."""
-    levels = torch.linspace(0, 1, 101, device=scores.device)
-    return ScoreMap(scores.quantile(levels), levels)
+    levels = torch.linspace(0, 1, 101)
+    return ScoreMap(scores.cpu().quantile(levels).to(scores.device), levels.to(scores.device))
 
 
 def isotonic(scores: Tensor, is_own: Tensor) -> ScoreMap:

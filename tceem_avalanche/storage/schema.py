@@ -21,7 +21,7 @@ class Document(TypedDict):
 
 STATE = (
     "routing features fusion objective tasks input_shape input_dtype class_names preprocessing "
-    "recipe"
+    "recipe operating_point"
 )
 
 _CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
@@ -38,11 +38,13 @@ _TUNED = (
 FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches standby merged origins",
+        "calibration sketches standby fillers merged origins",
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks",
         "ranks": "knots levels scale power count",
         "standby": "in_domain calibration is_needed",
+        "filler": "missing mean spread basis",
+        "operating-point": "alarm thresholds basis",
         "sketch": "mean factor noise",
         "per-task": "selector",
         "pooled": "selector",

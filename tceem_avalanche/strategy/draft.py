@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fitting import Expert, with_task
+from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.first_pass import FirstPass
@@ -24,6 +25,8 @@ class Draft:
     #: Where the features of `samples` are kept.
     cache: Cache
     seed: int
+    #: For a table: what fills its empty cells.
+    filler: Filler | None = None
     architecture: Architecture | None = None
     #: Whether the loader delivers the backbone's features in place of the inputs.
     on_features: bool = False
@@ -40,7 +43,9 @@ class Draft:
         self._preview: TaskSet | None = None
 
     def joined(self, expert: Expert) -> TaskSet:
-        return with_task(self.base, self.name, self.samples, expert, self.seed, self.origin)
+        return with_task(
+            self.base, self.name, self.samples, expert, self.seed, self.origin, self.filler
+        )
 
     def preview(self, learner: nn.Module) -> TaskSet:
         """The model as it would be if training ended now. The selector is fitted for it once."""

@@ -14,10 +14,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, merging
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.fusion import spread, without_never
+from tceem_avalanche.ensemble.missing import Filler, completed
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -33,7 +35,7 @@ from tceem_avalanche.strategy.answering import Answering
 from tceem_avalanche.strategy.draft import Draft
 from tceem_avalanche.strategy.online import Gathered, origin_of
 from tceem_avalanche.streams import naming
-from tceem_avalanche.streams.loading import batched, fit_for_batch_norm
+from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, source_of
 from tceem_avalanche.streams.reading import read_samples
 
 
@@ -125,6 +127,8 @@ class TaskConditionedEnsemble(Answering):
         if learner is None or draft is None or (self.answering and not self.is_training):
             return self._predict(self.answering or self.model.records)
         self.mb_samples = self.mb_prediction = None
+        if draft.filler is not None:
+            self.mbatch[0] = completed(Samples(self.mb_x), [draft.filler]).inputs
         network: Any = learner.network if self.is_training and draft.on_features else learner
         logits = draft.logits = network(self.mb_x)
         if logits.ndim != 2 or logits.shape[1] != draft.outputs:
@@ -170,17 +174,22 @@ class TaskConditionedEnsemble(Answering):
             experience, base, self.adapted_dataset = origin, self._gathered.base, dataset.train()
         name, digest = naming.training_name(experience, base)
         self._seeds = ExitStack()
-        self._seeds.enter_context(seeded(*fitting.task_seed(base, name, self.seed)))
+        self._seeds.enter_context(seeded(self.seed, name))
         cache, workers = self._shared_cache or Cache(math.inf), kwargs.get("num_workers", 0)
         samples = read_samples(self.adapted_dataset, self.device, cache, workers)
         fitting.require_learnable(base, name, samples, len(naming.stream_classes(experience)))
         naming.require_same_classes(experience, base)
+        source = source_of(experience.dataset)
+        fillers = [Filler(samples)] if source and is_table(source.preprocessing) else []
+        samples = completed(samples, fillers)
         if (held_out := getattr(experience, "held_out", None)) is not None:
-            samples.held_out = read_samples(held_out, self.device, cache, workers)
+            samples.held_out = completed(
+                read_samples(held_out, self.device, cache, workers), fillers
+            )
         if is_served(ExpertEnsemble.of(base), samples, self.precondition):
             self.skipped += [name] * (name not in self.skipped)
         else:
-            self.draft = Draft(base, name, digest, samples, cache, self.seed)
+            self.draft = Draft(base, name, digest, samples, cache, self.seed, *fillers)
             self._prepare(self.draft)
 
     def _prepare(self, draft: Draft) -> None:
@@ -228,7 +237,9 @@ class TaskConditionedEnsemble(Answering):
         # A bootstrap sample repeats rows, which are then not new to the expert.
         error = draft.first_pass.error if self.members == 1 else None
         retrain = partial(self._retrained, draft.outputs)
-        return Expert(freeze(as_one(trained)), draft.classes, draft.architecture, error, retrain)
+        return Expert(
+            freeze(as_one(trained)), draft.classes, draft.architecture, error, retrain=retrain
+        )
 
     def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
         """A trial expert, trained alike but out of the plugins' sight."""
@@ -238,7 +249,9 @@ class TaskConditionedEnsemble(Answering):
             optimizer = copy.deepcopy(optimizer)
             group = optimizer.param_groups[0]
             group["lr"] = group.get("initial_lr", group["lr"])
-        Loop(expert, optimizer, self.train_mb_size, None).run(samples, self.train_epochs)
+        Loop(expert, samples.classes, optimizer, self.train_mb_size, None).run(
+            samples, self.train_epochs
+        )
         return expert
 
     def _after_forward(self, **kwargs: Any) -> None:

@@ -10,7 +10,7 @@ from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.streams.loading import source_of
-from tceem_avalanche.streams.reading import fingerprint
+from tceem_avalanche.streams.reading import fingerprint, some_rows
 
 
 def training_name(experience: Any, records: TaskSet) -> tuple[str, str]:
@@ -18,28 +18,34 @@ def training_name(experience: Any, records: TaskSet) -> tuple[str, str]:
     if (name := getattr(experience, "task_name", None)) is not None:
         return records.holder(name) or name, ""
     names = (f"experience-{number}" for number in count(_number(experience)))
-    return next(name for name in names if not records.holder(name)), fingerprint(experience.dataset)
+    origin = f"{_place(experience)} {fingerprint(experience.dataset)}"
+    return next(name for name in names if not records.holder(name)), origin
 
 
 def task_of(test_set: Any, records: TaskSet) -> str | None:
-    """The learned task that a test set belongs to, if there is one.
+    """The learned task that a test set belongs to, if that can be told.
 
     Its `task_name` attribute decides. Without that, test set 3 belongs to the task that was learned
-    from experience 3 of the same benchmark, if both streams are equally long.
+    from experience 3 of an equally long stream. If there are several, as when each month comes as
+    a benchmark of its own, its benchmark or else its classes must single one out.
     """
     if hasattr(test_set, "task_name"):
         return records.holder(test_set.task_name)
-    number, stream = _number(test_set), test_set.origin_stream
-    streams = getattr(stream.benchmark, "streams", {})
-    # A slice of a stream counts as the whole that it was cut from.
-    own, train = streams.get(stream.name, stream), streams.get("train")
-    if not (isinstance(own, Sized) and isinstance(train, Sized)) or len(own) != len(train):
-        return None
-    origin = fingerprint(train[number].dataset)  # type: ignore[index]
-    named = f"experience-{number}"  # adopted tasks and those of older files have no digest
-    by_name = (t for t in records.tasks if not t.origins and named in (t.name, *t.merged))
-    found = next((t for t in reversed(records.tasks) if origin in t.origins), next(by_name, None))
-    return found.name if found else None
+    origin, number = f"{_place(test_set)} ", _number(test_set)
+    train = getattr(test_set.origin_stream.benchmark, "streams", {}).get("train")
+    if isinstance(train, Sized):
+        if len(train) != _length(test_set):
+            return None
+        origin += fingerprint(train[number].dataset)  # type: ignore[index]
+    found = [t for t in records.tasks if any(own.startswith(origin) for own in t.origins)]
+    # Adopted tasks, and those of older files, have only their name to go by.
+    named = f"experience-{number}"
+    found = found or [t for t in records.tasks if not t.origins and named in (t.name, *t.merged)]
+    if isinstance(train, Sized) or not found:
+        return found[-1].name if found else None
+    labels = set(some_rows(test_set.dataset)[1].tolist()) if len(test_set.dataset) else set()
+    names = {task.name for task in found if labels.intersection(task.classes.tolist())}
+    return names.pop() if len(names) == 1 else None
 
 
 def stream_classes(experience: Any) -> set[int]:
@@ -71,3 +77,14 @@ def described_by(experience: Any, records: TaskSet) -> TaskSet:
 
 def _number(experience: Any) -> int:
     return experience.logging().current_experience
+
+
+def _length(experience: Any) -> int | None:
+    stream = experience.origin_stream
+    # A slice of a stream counts as the whole that it was cut from.
+    whole = getattr(stream.benchmark, "streams", {}).get(stream.name, stream)
+    return len(whole) if isinstance(whole, Sized) else None
+
+
+def _place(experience: Any) -> str:
+    return f"{_number(experience)}/{_length(experience)}"

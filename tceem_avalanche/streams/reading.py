@@ -96,10 +96,15 @@ def fingerprint(dataset: Any) -> str:
     """Tells one experience from another by its length and a few of its samples."""
     if len(dataset) == 0:
         return ""
-    dataset, rows = dataset.eval(), torch.linspace(0, len(dataset) - 1, 5).long().tolist()
-    with seeded("fingerprint"):
-        inputs, labels = _collated(dataset.collate_fn, [dataset[row] for row in rows])
+    inputs, labels = some_rows(dataset)
     return f"{len(dataset)}-{tensor_digest(inputs)[:8]}{tensor_digest(labels)[:4]}"
+
+
+def some_rows(dataset: Any) -> tuple[Tensor, Tensor]:
+    """A batch from all over `dataset`, the same each time."""
+    dataset, rows = dataset.eval(), torch.linspace(0, len(dataset) - 1, 12).long().tolist()
+    with seeded("fingerprint"):
+        return _collated(dataset.collate_fn, [dataset[row] for row in rows])
 
 
 def _collated(collate: Any, rows: list[Any]) -> tuple[Tensor, Tensor]:

@@ -208,13 +208,11 @@ def test_a_checkpoint_runs_no_code(cli, data):
 KILLER = """
 import itertools, os, shutil, signal, sys
 from pathlib import Path
-import tceem_avalanche.strategy
-from tceem_avalanche import ExpertEnsemble
-from tceem_avalanche.learning import Lesson, learn_into
+from tceem_avalanche import ExpertEnsemble, learn
 
 data = Path(sys.argv[1])
-model, lesson = data / "victim", Lesson(expert="mlp:hidden=8", epochs=1)
-learn_into(data / "warm-up", data / "b", lesson)
+model, lesson = data / "victim", {"expert": "mlp:hidden=8", "epochs": 1}
+learn(data / "warm-up", data / "b", **lesson)
 for point in itertools.count():
     shutil.copy(data / "model", model)
     if os.fork() == 0:
@@ -232,7 +230,7 @@ for point in itertools.count():
 
         Path.write_bytes = write_in_two
         sys.addaudithook(step)
-        learn_into(model, data / "b", lesson)
+        learn(model, data / "b", **lesson)
         os._exit(0)
     status = os.waitstatus_to_exitcode(os.wait()[1])
     print(status, len(ExpertEnsemble.load(model).tasks), flush=True)

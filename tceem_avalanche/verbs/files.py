@@ -1,8 +1,10 @@
-"""Changing a saved ensemble, one writer at a time."""
+"""Opening what a verb is given, and changing a saved model one writer at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
@@ -11,11 +13,25 @@ from tceem_avalanche.files import remove_leftovers
 from tceem_avalanche.progress import console
 from tceem_avalanche.storage.model_file import located, require_model
 
+Model: TypeAlias = ExpertEnsemble | str | PathLike[str]
+
+
+def opened(model: Model) -> ExpertEnsemble:
+    return model if isinstance(model, ExpertEnsemble) else ExpertEnsemble.load(model)
+
+
+def as_data(data: Any, labels: Any) -> Any:
+    """`data` as the readers take it: a path, a DataFrame, or inputs with their labels."""
+    if labels is not None:
+        return data, labels
+    return Path(data) if isinstance(data, str | PathLike) else data
+
 
 @contextmanager
 def locked(path: Path) -> Iterator[Path]:
     """The model's file, which no other command changes meanwhile. A killed holder frees it."""
     file = located(path).resolve()
+    file.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(file.with_name(f".{file.name}.lock"))
     try:
         lock.acquire(timeout=0)
@@ -31,10 +47,13 @@ def locked(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def editing(path: Path) -> Iterator[ExpertEnsemble]:
-    """The ensemble at `path`, which is saved again if the block ends well."""
-    require_model(located(path))
-    with locked(path) as file:
+def editing(model: Model) -> Iterator[ExpertEnsemble]:
+    """The ensemble. One that came from a file is saved again if the block ends well."""
+    if isinstance(model, ExpertEnsemble):
+        yield model
+        return
+    require_model(located(model))
+    with locked(Path(model)) as file:
         ensemble = ExpertEnsemble.load(file)
         yield ensemble
         ensemble.save(file)

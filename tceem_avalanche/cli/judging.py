@@ -1,0 +1,71 @@
+"""tceem evaluate and tceem threshold."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from tceem_avalanche.cli.models import Confidence, Device, Familiarity, Margin, Model
+from tceem_avalanche.cli.printing import echo, print_table
+from tceem_avalanche.errors import TceemError
+
+Data = Annotated[Path, Argument(help="Labelled data: a folder, a manifest or a table.")]
+Domain = Annotated[str | None, Option(help="Take all of DATA as this one domain.")]
+Alarm = Annotated[str | None, Option(help="Of two classes, the one to detect. [default: by name]")]
+
+
+def evaluate(
+    model: Model,
+    data: Data,
+    json: Annotated[Path | None, Option(help="Also write the figures to this file.")] = None,
+    html: Annotated[Path | None, Option(help="Also write the tables as a page.")] = None,
+    domain: Domain = None,
+    alarm: Alarm = None,
+    min_confidence: Confidence = 0.0,
+    min_margin: Margin = 0.0,
+    min_familiarity: Familiarity = 0.0,
+    device: Device = "cpu",
+) -> None:
+    """Score MODEL on the test part of DATA, or on all of it if it has no split."""
+    from tceem_avalanche.devices import checked_device
+    from tceem_avalanche.ensemble.model import ExpertEnsemble
+    from tceem_avalanche.files import require_not_among
+    from tceem_avalanche.report.evaluation import evaluation_tables
+    from tceem_avalanche.verbs.evaluating import evaluate
+
+    for file, endings in (json, [".json"]), (html, [".html", ".htm"]):
+        if file is not None:
+            require_not_among(file, [model, data])
+            if file.is_file() and file.suffix.lower() not in endings:
+                raise TceemError(f"{file} exists and is no {endings[0]} file. Name another.")
+    result = evaluate(
+        ExpertEnsemble.load(model, device=checked_device(device)),
+        data,
+        domain=domain,
+        alarm=alarm,
+        min_confidence=min_confidence,
+        min_margin=min_margin,
+        min_familiarity=min_familiarity,
+    )
+    for table in evaluation_tables(asdict(result)):
+        print_table(table.title, table.header, table.rows, table.text_columns)
+        for note in table.notes:
+            echo(note)
+    if json is not None:
+        result.write_json(json)
+    if html is not None:
+        result.write_html(html)
+
+
+def threshold(
+    model: Model,
+    data: Data,
+    false_alarm_rate: Annotated[float, Option(help="As a share: 0.002 is 0.2%.")],
+    alarm: Alarm = None,
+    domain: Domain = None,
+) -> None:
+    """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
+    from tceem_avalanche.verbs.thresholds import threshold
+
+    echo(threshold(model, data, false_alarm_rate=false_alarm_rate, alarm=alarm, domain=domain))

@@ -1,0 +1,74 @@
+"""Filling the empty cells of a table from the task's own statistics."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.concealing import concealed
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.seeding import seeded
+from tceem_avalanche.selectors.components import principal_components
+from tceem_avalanche.state import Component
+
+_ROWS, _RANK, _ROUNDS = 5000, 24, 12
+
+
+class Filler(Component):
+    """Predicts a row's missing numbers from its others, through a few principal components.
+
+    A column that the task never had is filled with 0. No column's unit matters.
+    """
+
+    def __init__(self, samples: Samples) -> None:
+        count = min(len(samples), _ROWS)
+        some = samples.subset(torch.arange(count) * len(samples) // count)
+        rows, empty = some.inputs, some.inputs.isnan()
+        self.missing = (empty.sum(0) + 0.5) / (count + 1)
+        rows = concealed(rows.where(~empty, rows.nanmean(0).nan_to_num()), some.labels)
+        self.mean, self.spread = rows.mean(0), rows.std(0, correction=0) * (rows != rows[0]).any(0)
+        units = self._units(rows)
+        with seeded("filler"):
+            for _ in range(3 if empty.any() else 1):
+                fit = principal_components(units, min(_RANK, count // 10, rows.shape[1] // 2))
+                noise = max(0.0, fit.total - float(fit.variances.sum())) / rows.shape[1]
+                self.basis = fit.basis * (fit.variances / (fit.variances + noise + 1e-9)).sqrt()
+                units = self._completed(units, empty)[0]
+
+    def guess(self, rows: Tensor) -> Tensor:
+        """Every cell as the components would have it."""
+        empty = rows.isnan()
+        return (
+            self.mean + self.spread * self._completed(self._units(rows).where(~empty, 0), empty)[1]
+        )
+
+    def _units(self, rows: Tensor) -> Tensor:
+        return ((rows - self.mean) / self.spread).where(self.spread > 0, 0)
+
+    def _completed(self, units: Tensor, empty: Tensor) -> tuple[Tensor, Tensor]:
+        for _ in range(_ROUNDS):
+            guess = units @ self.basis @ self.basis.T
+            units = units.where(~empty, guess)
+        return units, guess
+
+
+def filled(rows: Tensor, fillers: Sequence[Filler]) -> Tensor:
+    """Each row as filled by the task that best explains its other cells and which are empty."""
+    empty = rows.isnan()
+    means, spreads = (torch.stack([getattr(f, n) for f in fillers]) for n in ("mean", "spread"))
+    scale = (spreads.square().mean(0) + (means - means.mean(0)).square().mean(0) / 100).sqrt()
+    best, least = rows, torch.full_like(rows[:, 0], torch.inf)
+    for filler in fillers:
+        guess = filler.guess(rows)
+        misfit = ((rows - guess) / scale).where(~empty & (scale > 0), 0).square().sum(1)
+        cost = misfit - 2 * torch.where(empty, filler.missing, 1 - filler.missing).log().sum(1)
+        best, least = guess.where((cost <= least)[:, None], best), least.minimum(cost)
+    return rows.where(~empty, best)
+
+
+def completed(samples: Samples, fillers: Sequence[Filler]) -> Samples:
+    """`samples` with their empty cells filled, or themselves if they have none."""
+    if not fillers or not (gaps := (rows := samples.inputs).isnan().any(1)).any():
+        return samples
+    parts = [filled(part, fillers) for part in rows[gaps].split(8192)]
+    return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)))

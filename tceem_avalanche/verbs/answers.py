@@ -1,0 +1,77 @@
+"""A model's answers to labelled data, beside the truth."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.formats import input_format
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
+from tceem_avalanche.data.records import name_key, one_spelling
+from tceem_avalanche.ensemble.class_names import names_of
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.prediction import Prediction
+from tceem_avalanche.errors import TceemError, unknown_name
+
+#: Names that say which of two classes is the one to detect, or which is not.
+_ALARMS = "attack defect defective faulty fault bad anomaly abnormal fraud spam positive yes true 1"
+_NORMAL = "good ok normal healthy benign negative no false 0"
+
+
+@dataclass
+class Answers:
+    #: The model's classes, then those that only the data has.
+    classes: list[str]
+    #: The data's domains, and for each sample the number of its domain and of its class.
+    domains: list[str]
+    domain: Tensor
+    truth: Tensor
+    attack_types: list[str]
+    found: Prediction
+
+    @classmethod
+    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: float) -> "Answers":
+        records = ensemble.records
+        records.require_trained()
+        for name, part in data.items():
+            if holder := next((t.name for t in records.tasks if part.digest in t.origins), None):
+                raise TceemError(
+                    f"The model learned {holder!r} from the very {part.inputs.noun} of {name!r}, "
+                    "so they say nothing about new ones. Give other data, or a split."
+                )
+        if records.class_names == PAD_CLASSES:
+            data = {name: part.as_pad() for name, part in data.items()}
+        known = names_of(records)
+        spelling = one_spelling(
+            [*known, *(label for part in data.values() for label in part.classes)]
+        )
+        classes = list(dict.fromkeys([*known, *spelling.values()]))
+        numbers = {name: number for number, name in enumerate(classes)}
+        numbers = {label: numbers[name] for label, name in spelling.items()}
+        stored = input_format(records.input_shape, records.preprocessing)
+        sources = [part.source(stored, numbers) for part in data.values()]
+        parts = [ensemble.predict(source.samples(ensemble.device), **levels) for source in sources]
+        return cls(
+            classes,
+            list(data),
+            torch.repeat_interleave(torch.tensor(list(map(len, sources)))),
+            torch.cat([source.labels for source in sources]),
+            [kind for part in data.values() for kind in part.attack_type],
+            Prediction(*(part.cpu() for part in vars(Prediction.joined(parts)).values())),
+        )
+
+
+def alarm_class(ensemble: ExpertEnsemble, named: str | None) -> int | None:
+    """Which of a model's two classes is the one to detect; None if nothing says."""
+    names = names_of(ensemble.records)
+    keys = list(map(name_key, names))
+    if named is not None:
+        if (key := name_key(pad_class(named) if names == PAD_CLASSES else str(named))) not in keys:
+            raise unknown_name("class", named, names)
+        return keys.index(key)
+    if point := ensemble.records.operating_point:
+        return point.alarm
+    votes = {n for n, key in enumerate(keys) if key in map(name_key, _ALARMS.split())}
+    votes |= {1 - n for n, key in enumerate(keys) if key in map(name_key, _NORMAL.split())}
+    return votes.pop() if len(votes) == 1 else None

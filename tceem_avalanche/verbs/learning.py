@@ -1,0 +1,114 @@
+"""Creating a model from labelled data, or adding the data to one."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from tceem_avalanche import options as text_options
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.reading import is_default_name, training_data
+from tceem_avalanche.data.records import name_key
+from tceem_avalanche.devices import checked_device
+from tceem_avalanche.ensemble import merging
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.recipe import ensemble_parts
+from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.verbs.files import Model, as_data, locked
+from tceem_avalanche.verbs.teaching import Lesson, teach
+
+
+def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
+    """Add each domain of `data` to `model`, all or nothing, and say what was done.
+
+    Parameters
+    ----------
+    model : an `ExpertEnsemble`, or the path of a saved one, which is created if there is none.
+    data : a folder, a manifest, a table as a file or a DataFrame, or an array of inputs.
+    labels : for an array, the class of each input.
+    options : those of ``tceem learn``, such as `domain`. `expert` may also be your own
+        ``(num_classes) -> nn.Module``.
+    """
+    known = [field.name for field in fields(Lesson)]
+    if strangers := options.keys() - known:
+        raise unknown_name("option of learn", strangers.pop(), known)
+    lesson, data = Lesson(**options), as_data(data, labels)
+    checked_device(lesson.device or "cpu")
+    if lesson.classes and not lesson.checkpoint:
+        raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
+    if lesson.replace and (lesson.skip_if_accuracy, lesson.skip_if_shift) != (None, None):
+        raise TceemError("--replace always trains. Leave out the --skip-if options.")
+    domains = training_data(data, lesson.domain)
+    are_meant = bool(lesson.domain) or not is_default_name(data, list(domains))
+    if isinstance(model, ExpertEnsemble):
+        working = ExpertEnsemble.of(model.records).to(lesson.device or model.device)
+        lines = _learn_all(working := _with_selector(working, lesson), domains, lesson, are_meant)
+        model.records = working.records
+        return "\n".join([*lines, f"Domains: {', '.join(model.to(working.device).task_names)}."])
+    with locked(Path(model)) as file:
+        lines = [] if file.exists() else [f"Created a new model at {file}."]
+        ensemble = _with_selector(ExpertEnsemble() if lines else ExpertEnsemble.load(file), lesson)
+        tasks = ensemble.to(lesson.device or "cpu").tasks
+        lines += _learn_all(ensemble, domains, lesson, are_meant)
+        if ensemble.tasks != tasks:
+            ensemble.save(file)
+    return "\n".join([*lines, f"Domains in {model}: {', '.join(ensemble.task_names)}."])
+
+
+def _learn_all(
+    ensemble: ExpertEnsemble, domains: dict[str, Labelled], lesson: Lesson, are_meant: bool
+) -> list[str]:
+    if lesson.max_experts:
+        merging.require_in_domain_models(ensemble.records)
+    known = {name_key(name): name for t in ensemble.tasks for name in (t.name, *t.merged)}
+    domains = {known.get(name_key(name), name): data for name, data in domains.items()}
+    for name in domains:
+        _make_room(ensemble, name, lesson.replace, are_meant)
+    holder = ensemble.records.holder
+    return [
+        line
+        for n, data in domains.items()
+        for line in teach(ensemble, holder(n) or n, data, lesson)
+    ]
+
+
+def _make_room(ensemble: ExpertEnsemble, name: str, anew: bool, is_meant: bool) -> None:
+    """A name that only a folder or a file gave may clash by chance, and tops nothing up."""
+    if (holder := ensemble.records.holder(name)) is None or (is_meant and not anew):
+        return
+    if not anew:
+        raise TceemError(
+            f"The model has a domain {name!r} already. Top it up with --domain {name}, give "
+            "--domain another name, or learn it anew from this data alone with --replace."
+        )
+    if any(task.merged for task in ensemble.tasks if task.name == holder):
+        raise TceemError(
+            f"{holder!r} is a merged domain, and replacing {name!r} would lose its other parts. "
+            "Forget it as a whole, or name this one with --domain."
+        )
+    ensemble.forget(name)
+
+
+def _with_selector(ensemble: ExpertEnsemble, lesson: Lesson) -> ExpertEnsemble:
+    """A new model with the parts that `lesson` names, or a trained one if it has those."""
+    kept = "A model keeps its selector and image size. Leave out --selector and --size."
+    if ensemble.tasks and lesson.size and lesson.size != ensemble.input_shape[-1]:
+        raise TceemError(kept)
+    if not lesson.selector:
+        return ensemble
+    names, options = text_options.parse(lesson.selector)
+    parts = ensemble_parts(":".join(names), options)
+    if "expert" in parts:
+        raise TceemError("Name the expert with --expert, not among the selector's options.")
+    recipe = {role: part.describe()["name"] for role, part in parts.items()}
+    recipe |= {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
+    if not ensemble.tasks:
+        fresh = ExpertEnsemble(**{role: part.create() for role, part in parts.items()})
+        return ExpertEnsemble.of(replace(fresh.records, recipe=recipe)).to(ensemble.device)
+    # The parts that were not named follow the defaults of the day on which the model was made.
+    unnamed = {"selector", "fusion"} - options.keys() - ({"selector"} if names else set())
+    ours, theirs = (
+        {k: v for k, v in r.items() if k not in unnamed} for r in (recipe, ensemble.records.recipe)
+    )
+    if ours != theirs:
+        raise TceemError(kept)
+    return ensemble

@@ -1,0 +1,15 @@
+"""The rows of ``tceem predict``, as a DataFrame."""
+
+from typing import Any
+
+from tceem_avalanche.ensemble.prediction_csv import prediction_frame
+from tceem_avalanche.verbs.files import Model, opened
+
+
+def predict(model: Model, inputs: Any, *, probabilities: bool = False, **options: Any) -> Any:
+    """A row for each input, with its label, confidence, domain and familiarity.
+
+    `inputs` is a path, a list of paths, a DataFrame or an array. `probabilities` adds a column for
+    each class, and `options` are those of `ExpertEnsemble.predict`.
+    """
+    return prediction_frame(opened(model), inputs, probabilities, **options)

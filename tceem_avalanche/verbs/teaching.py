@@ -1,0 +1,163 @@
+"""Adding one domain's labelled data to a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch import nn
+
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.formats import input_format, is_table
+from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble import fitting, inference, merging
+from tceem_avalanche.ensemble.class_names import with_classes
+from tceem_avalanche.ensemble.fitting import Expert
+from tceem_avalanche.ensemble.missing import Filler, completed
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.checkpoints import load_weights, read_weights
+from tceem_avalanche.experts.loop import Loop
+from tceem_avalanche.experts.modules import freeze, ready_to_train
+from tceem_avalanche.experts.training import Training
+from tceem_avalanche.seeding import seeded
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The options of ``tceem learn``, whose help describes them."""
+
+    domain: str | None = None
+    replace: bool = False
+    selector: str | None = None
+    expert: str | Callable[[int], nn.Module] = Training().expert
+    checkpoint: Path | None = None
+    classes: list[str] | None = None
+    epochs: int | None = None
+    size: int | None = None
+    pad: bool | None = None
+    skip_if_accuracy: float | None = None
+    skip_if_shift: float | None = None
+    max_experts: int | None = None
+    seed: int = 0
+    device: str | None = None
+
+
+def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:
+    """Give `ensemble` a record for `data`, if it needs one. Returns what was done, in sentences."""
+    before, origin = ensemble.records, data.digest
+    if any(task.name == name and origin in task.origins for task in before.tasks):
+        return [f"{name} has learned these {data.inputs.noun} already, so nothing was added."]
+    records, samples, outputs = _read(ensemble, data, lesson)
+    fitting.require_learnable(records, name, samples)
+    tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
+    preconditions = [test(level) for test, level in tests if level is not None]
+    if preconditions and all(
+        is_served(ExpertEnsemble.of(records), samples, p) for p in preconditions
+    ):
+        return [f"The model serves {name} already, so no expert was added."]
+    filler = Filler(samples) if is_table(records.preprocessing) else None
+    samples = completed(samples, [filler] if filler else [])
+    with seeded(lesson.seed, name):
+        expert, checked = _expert(records, name, samples, outputs, lesson)
+    records = fitting.with_task(records, name, samples, expert, lesson.seed, origin, filler)
+    own = None if expert.architecture else as_expert_factory(lesson.expert)
+    ensemble.records = merging.capped(
+        records, lesson.max_experts or len(records.tasks), own, lesson.seed
+    )
+    did = f"Topped up {name} with" if before.holder(name) else f"Learned {name} from"
+    classes = [records.class_names[number] for number in samples.classes.tolist()]
+    return [f"{did} {len(samples)} {data.inputs.noun}. {checked}", *_changes(before, classes)]
+
+
+def _read(
+    ensemble: ExpertEnsemble, data: Labelled, lesson: Lesson
+) -> tuple[TaskSet, Samples, list[int]]:
+    """The records with this data's classes and format, its samples, and a checkpoint's classes."""
+    records, outputs = ensemble.records, lesson.classes
+    is_dnetpad = str(lesson.expert).lower().startswith("dnetpad")
+    is_pad = is_dnetpad or data.looks_like_pad if lesson.pad is None else lesson.pad
+    is_new = not records.input_dtype  # which a model keeps when its only domain is replaced
+    if (is_pad and is_new) or records.class_names == PAD_CLASSES:
+        records, data = replace(records, class_names=list(PAD_CLASSES)), data.as_pad()
+        outputs = list(map(pad_class, outputs or PAD_CLASSES))
+    stored = None if is_new else input_format(records.input_shape, records.preprocessing)
+    shape = data.format_for(stored, lesson.size, colour=lesson.checkpoint is None)
+    # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
+    outputs = outputs or sorted(data.classes)
+    records = replace(records, preprocessing=shape.preprocessing)
+    records, numbers = with_classes(records, [*data.classes, *outputs])
+    samples = data.source(shape, numbers).samples(ensemble.device, Cache())
+    return records, samples, [numbers[label] for label in outputs]
+
+
+def _expert(
+    records: TaskSet, name: str, samples: Samples, outputs: list[int], lesson: Lesson
+) -> tuple[Expert, str]:
+    """The frozen expert, and how a trial of the model did on samples that it had not seen."""
+    make = as_expert_factory(lesson.expert)
+    architecture = None
+    if isinstance(make, Architecture):
+        make = architecture = fitting.prepared(records, make, samples, lesson.seed)
+    rest, held_out = samples.split()
+    if lesson.checkpoint is not None:
+        network = (
+            architecture(len(outputs), pretrained=False) if architecture else make(len(outputs))
+        )
+        load_weights(network, read_weights(lesson.checkpoint))
+        expert = fitting.adopted(network, samples, outputs, architecture)
+        checked = _trial(records, name, rest, held_out, expert, lesson.seed)
+        return expert, checked + " The checkpoint may have seen them." * bool(len(held_out))
+    given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
+    training, objective = given.over(getattr(make, "training", {})), records.objective
+    network = ready_to_train(
+        make(len(samples.classes) + (objective.extra_outputs if objective else 0)), samples
+    )
+    loop = Loop(network, samples.classes, training.make_optimizer, training.batch, objective)
+    # The held-out samples join in the last quarter of the epochs, after the trial.
+    epochs = training.epochs_for(len(samples))
+    late = epochs // 4 or min(1, epochs - 1)
+    loop.run(rest, epochs - late)
+    expert = Expert(network, samples.classes, architecture)
+    if len(held_out):
+        expert = replace(expert, error=expert.error_on(held_out), tested_on=len(held_out))
+    checked = _trial(records, name, rest, held_out, expert, lesson.seed)
+    loop.run(samples if late else held_out, late or 1)
+    return replace(expert, network=freeze(network)), checked
+
+
+def _trial(
+    records: TaskSet, name: str, rest: Samples, held_out: Samples, expert: Expert, seed: int
+) -> str:
+    if not len(held_out):
+        return "They are too few to hold any out for a check."
+    if records.routing.selector.uses_features and not records.features.is_fixed:
+        # Tuning a second extractor would double the time.
+        whose, wrong = "Its expert's held-out", expert.error_on(held_out)
+    else:
+        trial = fitting.with_task(records, name, rest, expert, seed)
+        found = inference.predict(trial, held_out).labels
+        whose, wrong = "Held-out", float((found != held_out.labels).float().mean())
+    return f"{whose} accuracy: {100 * (1 - wrong):.1f}% of {len(held_out)}."
+
+
+def _changes(before: TaskSet, classes: list[str]) -> list[str]:
+    """Names that do not match are easily overlooked, as with ok and cracked for good and defect."""
+    known = sorted({number for task in before.tasks for number in task.classes.tolist()})
+    earlier = [(before.class_names or list(map(str, range(before.num_classes))))[n] for n in known]
+    new, lacking = (
+        [c for c in classes if c not in earlier],
+        [c for c in earlier if c not in classes],
+    )
+    lines = [
+        ("  New classes" if earlier else "  Classes", new),
+        ("  Missing from this data", lacking),
+    ]
+    return [f"{title}: {_some(names)}." for title, names in lines if names]
+
+
+def _some(names: list[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
