@@ -9,7 +9,7 @@ from tceem_avalanche import registry
 from tceem_avalanche.bench.own_code import OwnExpertPart
 from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.experts.architectures import MLP, Architecture
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.state import contents, walk
 
@@ -32,6 +32,8 @@ def on_backbone(part: Part, common: dict[str, Any]) -> Part:
         part = replace(part, name="head")
     accepted, given = text_options.parameters(part.factory), _given(part)
     if part.group == "experts" and "features" in accepted:
+        if "model" not in common and not backbone_of(part):  # a size alone brings in no backbone
+            return part
         features = on_backbone(Part("features", given.get("features") or "timm", {}), common)
         return replace(part, options=part.options | {"features": _as_text(features)})
     if not accepted.keys() & {"model", "backbone"} and _name(part) not in _FIXED_BACKBONES:
@@ -54,8 +56,9 @@ def backbone_of(expert: Part) -> str | None:
 
 def following(features: Part, expert: Part, common: dict[str, Any]) -> Part:
     """`features`, with the expert's backbone in place of ``auto``."""
-    if _name(features) == "auto" and (backbone := backbone_of(expert) or (common and "timm")):
-        features = replace(features, name=str(backbone))
+    backbone = backbone_of(expert) or ("timm" if common and expert.factory is not MLP else None)
+    if _name(features) == "auto" and backbone:
+        features = replace(features, name=backbone)
     return on_backbone(features, common)
 
 

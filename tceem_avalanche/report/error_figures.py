@@ -62,8 +62,9 @@ def risk_coverage(runs: Runs) -> Figure:
     """Risk against coverage, abstaining on the least confident inputs"""
     figure, axes = one_panel("Inputs answered (%)", "Errors among the answers (%)")
     for position, own in enumerate(runs.values()):
-        curve = 100 * np.mean([run["risk_coverage"] for run in own], 0)
-        axes.plot(*curve, **look(position), markevery=[-1])
+        shares = np.array(own[0]["risk_coverage"][0])  # another split may have other points
+        risks = np.mean([np.interp(shares, *run["risk_coverage"]) for run in own], 0)
+        axes.plot(100 * shares, 100 * risks, **look(position), markevery=[-1])
     axes.set_yscale("symlog", linthresh=1)
     axes.set_yticks([0, 0.5, 1, 3, 10, 30, 100], ["0", "0.5", "1", "3", "10", "30", "100"])
     axes.set_ylim(0, 100)

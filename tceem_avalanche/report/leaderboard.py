@@ -145,16 +145,20 @@ def _notes(stream: str, runs: Runs) -> list[str]:
     notes = []
     models: dict[str, list[str]] = {}
     for name, run in firsts.items():
-        if "expert" in run:
-            parts = f"expert {run['expert']}", run["features"] and f"features {run['features']}"
-            models.setdefault(", ".join(filter(None, parts)), []).append(name)
+        parts = [
+            f"the {k} {run[k]}"
+            for k in ("expert", "features")
+            if run.get(k, "") not in ("", "none")
+        ]
+        if parts:
+            models.setdefault(" and ".join(parts), []).append(name)
         if point := run["grid_point"]:
             winner = ", ".join(f"{key}={value}" for key, value in point.items())
             notes.append(f"Validation data chose {winner} for {name}.")
         if "expert" not in run and {*run["test_tasks"]} > {None}:
             notes.append(f"{name} was stored by version 0.2, whose accuracy counts unseen domains.")
     for model, names in models.items():
-        notes.append(f"{'All' if len(names) == len(runs) else ', '.join(names)}: {model}.")
+        notes.append(f"With {model}: {'all' if len(names) == len(runs) else ', '.join(names)}.")
     untuned = [n for n, run in firsts.items() if n in _REGULARISERS and not run["grid_point"]]
     if untuned and "mnist" not in stream.lower():
         notes.append(

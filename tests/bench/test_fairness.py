@@ -48,8 +48,9 @@ def test_the_selector_follows_the_experts_backbone_unless_a_method_names_its_own
     assert frame["expert"]["naive"] == frame["expert"]["tceem"] == backbone
 
 
-def test_beside_a_plain_perceptron_the_selector_gets_no_backbone_either(photos, tmp_path):
-    frame = run(photos, tmp_path, "tceem,direct", training={"expert": "mlp:hidden=2"})
+@pytest.mark.parametrize("size", [None, 72])
+def test_beside_a_plain_perceptron_the_selector_gets_no_backbone_either(size, photos, tmp_path):
+    frame = run(photos, tmp_path, "tceem,direct", training={"expert": "mlp:hidden=2"}, size=size)
     assert set(frame["features"]) == {"oriented2"} and set(frame["needs"]) == {""}
 
 

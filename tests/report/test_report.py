@@ -16,7 +16,7 @@ from toys import write_images
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.report import write_report
+from tceem_avalanche.report import accuracy_figures, error_figures, write_report
 from tceem_avalanche.report.leaderboard import leaderboard
 from tceem_avalanche.report.statistics import half_interval, paired_p_value
 from tceem_avalanche.report.tables import by_stream
@@ -120,6 +120,15 @@ def test_chosen_columns_with_the_best_in_bold(tmp_path, cli):
     assert len(set(labels)) == latex.count(r"\begin{table}") == 3
     with pytest.raises(TceemError, match="Did you mean 'bwt'"):
         write_report(out, ["btw"])
+
+
+def test_seeds_with_other_orders_and_test_sizes_are_drawn():
+    first, second = by_stream(Store(STORED).current())["synthetic-pad:samples=20"]["tceem"]
+    shorter = [part[::2] for part in second["risk_coverage"]]
+    runs = {"x": [first, second | {"tasks": second["tasks"][::-1], "risk_coverage": shorter}]}
+    assert len(error_figures.risk_coverage(runs).axes[0].lines) == 1
+    shown = accuracy_figures.matrices(runs).axes[0].images[0].get_array()
+    assert shown.tolist() == [[100 * value for value in row] for row in first["matrix"]]
 
 
 def test_odd_names_are_escaped_and_left_out_samples_are_counted(tmp_path, cli, monkeypatch):
