@@ -113,11 +113,11 @@ def with_task(
     expert: Expert,
     seed: int,
     origin: str = "",
-    filler: Filler | None = None,
+    fillers: Sequence[Filler] = (),
 ) -> TaskSet:
     """`records` and one more. If the name is in use, the new record tops that task up."""
     task, records = fit_task(records, records.holder(name) or name, samples, expert, seed)
-    task = replace(task, origins=(origin,) * bool(origin), fillers=(filler,) if filler else ())
+    task = replace(task, origins=(origin,) * bool(origin), fillers=tuple(fillers))
     shape = records.input_shape if records.tasks else samples.shape
     dtype = str(samples.first.dtype).removeprefix("torch.")
     return replace(records, tasks=(*records.tasks, task), input_shape=shape, input_dtype=dtype)

@@ -21,7 +21,7 @@ class Sketch(Component):
         fit = principal_components(rows, min(_RANK, len(rows) // 10))
         # A component that one odd row makes up would be a picture of that row.
         shares = ((rows - fit.mean) @ fit.basis).square() / (len(rows) * fit.variances + 1e-30)
-        if (odd := (shares > 0.5).any(1)).any():
+        if (odd := (shares > 0.5).any(1)).any() and not odd.all():
             rows = rows[~odd]
             fit = principal_components(rows, min(_RANK, len(rows) // 10))
         self.mean, self.factor = fit.mean, fit.basis * fit.variances.sqrt()

@@ -79,7 +79,7 @@ class MLP(Architecture):
 
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
         widths = [torch.Size(self.shape).numel(), *[self.hidden] * self.layers, outputs]
-        network = nn.Sequential(nn.Flatten(), InputLayer(*widths[:2]))
+        network = nn.Sequential(nn.Flatten(), InputLayer(widths[0], widths[1]))
         for inputs, units in pairwise(widths[1:]):
             network.extend([nn.ReLU(), nn.Linear(inputs, units)])
         return network

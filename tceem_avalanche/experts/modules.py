@@ -42,31 +42,29 @@ class InputLayer(nn.Linear):
     """Trains on centred and scaled inputs, and takes both into its weights when it is frozen."""
 
     #: What is subtracted from the inputs, and what they are then multiplied by.
-    centre: Tensor | None = None
-    factor: Tensor | None = None
+    scaling: tuple[Tensor, Tensor] | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if self.centre is not None:
-            inputs = (inputs - self.centre) * self.factor
+        if self.scaling is not None:
+            inputs = (inputs - self.scaling[0]) * self.scaling[1]
         return super().forward(inputs)
 
     def suit(self, rows: Tensor, is_table: bool) -> None:
         """A table's columns get one scale. Pixels lose their median, which would kill ReLUs."""
         if is_table:
             varies = (rows != rows[0]).any(0)
-            self.centre, self.factor = (
+            self.scaling = (
                 rows.mean(0),
                 (1 / rows.std(0, correction=0)).where(varies, 0),
             )
         elif median := rows.median():
-            self.centre, self.factor = median, torch.ones_like(median)
+            self.scaling = median, torch.ones_like(median)
 
     @torch.no_grad()
     def fold(self) -> None:
-        if self.centre is not None:
-            self.weight *= self.factor
-            self.bias -= (self.weight * self.centre).sum(1)
-            self.centre = self.factor = None
+        if self.scaling is not None:
+            (centre, factor), self.scaling = self.scaling, None
+            self.bias.sub_((self.weight.mul_(factor) * centre).sum(1))
 
 
 class Committee(nn.Module):

@@ -26,7 +26,7 @@ class Draft:
     cache: Cache
     seed: int
     #: For a table: what fills its empty cells.
-    filler: Filler | None = None
+    fillers: list[Filler]
     architecture: Architecture | None = None
     #: Whether the loader delivers the backbone's features in place of the inputs.
     on_features: bool = False
@@ -44,7 +44,7 @@ class Draft:
 
     def joined(self, expert: Expert) -> TaskSet:
         return with_task(
-            self.base, self.name, self.samples, expert, self.seed, self.origin, self.filler
+            self.base, self.name, self.samples, expert, self.seed, self.origin, self.fillers
         )
 
     def preview(self, learner: nn.Module) -> TaskSet:

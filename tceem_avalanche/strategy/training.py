@@ -127,8 +127,8 @@ class TaskConditionedEnsemble(Answering):
         if learner is None or draft is None or (self.answering and not self.is_training):
             return self._predict(self.answering or self.model.records)
         self.mb_samples = self.mb_prediction = None
-        if draft.filler is not None:
-            self.mbatch[0] = completed(Samples(self.mb_x), [draft.filler]).inputs
+        if draft.fillers:
+            self.mbatch[0] = completed(Samples(self.mb_x), draft.fillers).inputs
         network: Any = learner.network if self.is_training and draft.on_features else learner
         logits = draft.logits = network(self.mb_x)
         if logits.ndim != 2 or logits.shape[1] != draft.outputs:
@@ -189,7 +189,7 @@ class TaskConditionedEnsemble(Answering):
         if is_served(ExpertEnsemble.of(base), samples, self.precondition):
             self.skipped += [name] * (name not in self.skipped)
         else:
-            self.draft = Draft(base, name, digest, samples, cache, self.seed, *fillers)
+            self.draft = Draft(base, name, digest, samples, cache, self.seed, fillers)
             self._prepare(self.draft)
 
     def _prepare(self, draft: Draft) -> None:

@@ -1,6 +1,7 @@
 """A model's answers to labelled data, beside the truth."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,7 +32,7 @@ class Answers:
     found: Prediction
 
     @classmethod
-    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: float) -> "Answers":
+    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> "Answers":
         records = ensemble.records
         records.require_trained()
         for name, part in data.items():

@@ -59,11 +59,11 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
         is_served(ExpertEnsemble.of(records), samples, p) for p in preconditions
     ):
         return [f"The model serves {name} already, so no expert was added."]
-    filler = Filler(samples) if is_table(records.preprocessing) else None
-    samples = completed(samples, [filler] if filler else [])
+    fillers = [Filler(samples)] if is_table(records.preprocessing) else []
+    samples = completed(samples, fillers)
     with seeded(lesson.seed, name):
         expert, checked = _expert(records, name, samples, outputs, lesson)
-    records = fitting.with_task(records, name, samples, expert, lesson.seed, origin, filler)
+    records = fitting.with_task(records, name, samples, expert, lesson.seed, origin, fillers)
     own = None if expert.architecture else as_expert_factory(lesson.expert)
     ensemble.records = merging.capped(
         records, lesson.max_experts or len(records.tasks), own, lesson.seed
