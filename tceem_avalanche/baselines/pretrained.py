@@ -22,8 +22,8 @@ from tceem_avalanche.streams.varied import benchmark_of
 _SGD = {"optimizer": "sgd", "lr": 0.01, "momentum": 0.9, "weight_decay": 5e-4, "schedule": "cosine"}
 #: The authors' training settings. L2P's rate is 0.03 for a batch of 256.
 RANPAC_TRAINING = _SGD | {"batch": 48, "epochs": 20}
-S_PROMPTS_TRAINING = _SGD | {"weight_decay": 2e-4, "batch": 128, "epochs": 10}
-L2P_TRAINING = {"optimizer": "adam", "lr": 0.03 * 16 / 256, "batch": 16, "epochs": 5}
+S_PROMPTS_TRAINING = _SGD | {"weight_decay": 2e-4, "batch": 128, "least_epochs": 10}
+L2P_TRAINING = {"optimizer": "adam", "lr": 0.03 * 16 / 256, "batch": 16, "least_epochs": 5}
 
 
 def _sizes(stream: Stream) -> tuple[int, int]:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tceem_avalanche.baselines.stepwise import among
+from tceem_avalanche.devices import fast_products
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.features.backbone import mixed_precision
 
 
 def is_transformer(network: Any) -> bool:
@@ -35,17 +35,17 @@ class Promptable(nn.Module):
     @torch.no_grad()
     def query(self, images: Tensor) -> Tensor:
         """The features without a prompt, at unit length."""
-        with mixed_precision(images.device):
-            return F.normalize(self.vit(self.preprocess(images)).float())
+        with fast_products(images.device):
+            return F.normalize(self.vit(self.preprocess(images)))
 
     def forward(self, images: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
         """For prompts (n, length, width): the pooled features, and the prompts' mean output."""
         vit, length = self.vit, prompts.shape[1]
-        with mixed_precision(images.device):
+        with fast_products(images.device):
             tokens = vit._pos_embed(vit.patch_embed(self.preprocess(images)))
             tokens = vit.norm(vit.blocks(vit.norm_pre(torch.cat([prompts, tokens], 1))))
             pooled = vit.forward_head(tokens[:, length:], pre_logits=True)
-        return pooled.float(), tokens[:, :length].float().mean(1)
+        return pooled, tokens[:, :length].mean(1)
 
 
 class AdaptedBlock(nn.Module):
@@ -61,8 +61,9 @@ class AdaptedBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         block = self.block
-        tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
-        return tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * self.adapter(tokens)
+        with fast_products(tokens.device):
+            tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
+            return tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * self.adapter(tokens)
 
 
 class Adapting(nn.Module):
@@ -77,7 +78,5 @@ class Adapting(nn.Module):
         self.scale = nn.Parameter(torch.ones(()))
 
     def forward(self, images: Tensor) -> Tensor:
-        with mixed_precision(images.device):
-            features = self.network(images)
-        cosines = F.normalize(features.float()) @ F.normalize(self.head.weight).T
+        cosines = F.normalize(self.network(images)) @ F.normalize(self.head.weight).T
         return among(self.scale * cosines, self.classes, max(self.classes) + 1)

@@ -7,6 +7,7 @@ from typing import Any
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.bench.own_code import OwnExpertPart
+from tceem_avalanche.ensemble.backbones import filled, given_options
 from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import MLP, Architecture
@@ -16,31 +17,17 @@ from tceem_avalanche.state import contents, walk
 _FIXED_BACKBONES = {"dnetpad": "densenet121.tv_in1k"}
 
 
-def backbone_options(backbone: str | None, size: int | None) -> dict[str, Any]:
-    """The options of the timm features for ``timm/NAME`` and a size, as far as they are given."""
-    spec = "timm" if backbone is None else f"timm/{backbone.removeprefix('timm/')}"
-    part = Part("features", spec, {} if size is None else {"size": size})
-    part.create()  # so that a bad name fails before any training
-    return _given(part)
-
-
 def on_backbone(part: Part, common: dict[str, Any]) -> Part:
     """An expert or an extractor, with the `common` options where it leaves them open."""
     if not common or isinstance(part, OwnExpertPart):
         return part
-    if part.group == "experts" and _name(part) == "auto":
-        part = replace(part, name="head")
-    accepted, given = text_options.parameters(part.factory), _given(part)
+    accepted, given = text_options.parameters(part.factory), given_options(part)
     if part.group == "experts" and "features" in accepted:
-        if "model" not in common and not backbone_of(part):  # a size alone brings in no backbone
-            return part
+        if "model" not in common and part.factory is MLP and not backbone_of(part):
+            return part  # a size alone gives a perceptron no backbone
         features = on_backbone(Part("features", given.get("features") or "timm", {}), common)
         return replace(part, options=part.options | {"features": _as_text(features)})
-    if not accepted.keys() & {"model", "backbone"} and _name(part) not in _FIXED_BACKBONES:
-        return part
-    wanted = common | ({"backbone": common["model"]} if "model" in common else {})
-    filled = {key: value for key, value in wanted.items() if key in accepted and key not in given}
-    return replace(part, options=part.options | filled)
+    return filled(part, common)
 
 
 def backbone_of(expert: Part) -> str | None:
@@ -64,7 +51,7 @@ def following(features: Part, expert: Part, common: dict[str, Any]) -> Part:
 
 def require_one_backbone(expert: Part, common: dict[str, Any]) -> None:
     backbone = backbone_of(on_backbone(expert, common))
-    own = _given(Part("features", backbone, {})) if backbone else common
+    own = given_options(Part("features", backbone, {})) if backbone else common
     if clash := [key for key in common if own.get(key) != common[key]]:
         raise TceemError(
             f"The expert {expert.name} does not have the {clash[0]} {common[clash[0]]}, which "
@@ -92,9 +79,7 @@ def _name(part: Part) -> str:
     return text_options.parse(part.name)[0][0].partition("/")[0].lower()
 
 
-def _given(part: Part) -> dict[str, Any]:
-    return registry.resolve(part.group, part.name, part.options)[1]
-
-
 def _as_text(part: Part) -> str:
-    return ":".join([_name(part), *(f"{key}={value}" for key, value in _given(part).items())])
+    return ":".join(
+        [_name(part), *(f"{key}={value}" for key, value in given_options(part).items())]
+    )

@@ -8,14 +8,15 @@ from torch import nn
 from tceem_avalanche import options as text_options
 from tceem_avalanche.baselines import Baseline
 from tceem_avalanche.baselines.transformers import is_transformer
+from tceem_avalanche.bench.backbones import named
 from tceem_avalanche.bench.inputs import Inputs
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import MLP, Architecture
+from tceem_avalanche.experts.architectures import MLP, Architecture, LinearHead
 from tceem_avalanche.experts.modules import suited_to
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.backbone import timm_network
 from tceem_avalanche.features.base import Features, ModuleFeatures
-from tceem_avalanche.features.pretrained import in_unit_range, scale_for
+from tceem_avalanche.features.pretrained import Timm, in_unit_range, scale_for
 from tceem_avalanche.streams.loading import BatchedLoading
 from tceem_avalanche.streams.stream import Stream
 from tceem_avalanche.streams.varied import is_varied
@@ -47,13 +48,13 @@ class BaselineBuilder:
             used, model = self._model(expert, features)
         else:
             self.training = self.training.over(baseline.defaults)
-            named = features is not None
+            is_named = features is not None
             features = features or expert.chosen_for(inputs.first).features
             if baseline.reads == "backbone":
                 model = self._transformer(features)
             else:
                 model = nn.Linear(1, 1)  # stands in; these methods have no network
-                self._extract(features, rescale=named)
+                self._extract(features, rescale=is_named)
         model = (
             suited_to(model.to(inputs.device), inputs.first) if used else model.to(inputs.device)
         )
@@ -79,6 +80,8 @@ class BaselineBuilder:
         if features is not None:
             self._extract(features, rescale=True)
         expert = expert.chosen_for(inputs.first)
+        if named(expert) == "adapter":  # only our strategy trains those
+            expert = LinearHead(expert.features or "timm")
         if isinstance(expert, MLP) and expert.features is None:
             inputs.remove_background()
         expert = expert.prepare(inputs.first)
@@ -110,14 +113,12 @@ class BaselineBuilder:
         self.inputs.used.append(features)
         return network
 
-    def _timm(self, features: Any) -> nn.Module | None:
+    def _timm(self, features: Features | None) -> nn.Module | None:
         """A network of its own for the timm model that `features` names."""
-        if not isinstance(getattr(features, "model", None), str):
+        if not isinstance(features, Timm):
             return None
         first = self.inputs.first
         settings = features.model, features.size, 0, features.pretrained, in_unit_range(first)
-        network = timm_network(
-            *settings, interpolation=getattr(features, "interpolation", "bilinear")
-        )
+        network = timm_network(*settings, interpolation=features.interpolation)
         scale_for(first, network)
         return network

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tceem_avalanche import options as text_options
-from tceem_avalanche.bench.backbones import backbone_options
 from tceem_avalanche.bench.config import Experiment
 from tceem_avalanche.bench.methods import Method, parse_method
 from tceem_avalanche.bench.workspace import WORKSPACE
+from tceem_avalanche.ensemble.backbones import backbone_options
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.files import printable
 from tceem_avalanche.progress import console

@@ -29,15 +29,17 @@ class Training(BaseModel):
     augment: Literal["none", "crop", "standard"] = "none"
     batch: Count = 128
     epochs: Count | None = None
+    #: Where no `epochs` are given, an experience gets at least these.
+    least_epochs: Count = EPOCHS
 
     def over(self, defaults: dict[str, Any]) -> "Training":
         """These settings where they were given, and `defaults` for the rest."""
         return Training(**{**defaults, **self.model_dump(exclude_unset=True)})
 
     def epochs_for(self, samples: int) -> int:
-        """4, or as many up to 40 as it takes to make 300 steps."""
+        """`least_epochs`, or as many up to 40 as it takes to make 300 steps."""
         steps = -(-samples // self.batch)
-        return self.epochs or min(_MOST_EPOCHS, max(EPOCHS, -(-_LEAST_STEPS // steps)))
+        return self.epochs or max(self.least_epochs, min(_MOST_EPOCHS, -(-_LEAST_STEPS // steps)))
 
     def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         decay: Any = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
