@@ -78,6 +78,7 @@ def merged(
         sketches=[sketch for task in tasks for sketch in task.sketches],
         fillers=tuple(filler for task in tasks for filler in task.fillers),
         merged=tuple(alias for alias in aliases if alias != name),
+        is_concealed=all(task.is_concealed for task in tasks),
         origins=tuple(origin for task in tasks for origin in task.origins),
     )
     kept = (joined if t is tasks[0] else t for t in records.tasks if t not in tasks[1:])

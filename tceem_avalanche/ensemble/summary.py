@@ -1,8 +1,11 @@
 """A description of an ensemble, for people."""
 
 from tceem_avalanche import registry
+from tceem_avalanche.data.concealing import LEAST_ROWS
 from tceem_avalanche.ensemble.backbones import backbone_text
+from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.state import declared_needs, nbytes
 
 DOMAIN_COLUMNS = ("Domain", "Samples", "Expert", "Expert MB", "Classes")
@@ -24,9 +27,6 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
         records.features,
         *((t.in_domain, t.extractor) for t in records.tasks),
     ]
-    retained = ["expert weights", "the selector's statistics", "quantiles of held-out scores"]
-    retained += ["a low-rank Gaussian of each class"] * any(t.sketches for t in ensemble.tasks)
-    personal = [text for need, text in _PERSONAL.items() if need in needs]
     parts = [*records.backbones, *(task.architecture for task in records.tasks)]
     backbones = dict.fromkeys(filter(None, map(backbone_text, parts)))
     return {
@@ -39,12 +39,32 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
         "Size": f"{nbytes(ensemble) / 1e6:.2f} MB, of which the selector and its features "
         f"{nbytes(selector) / 1e6:.2f} MB",
         "Keeps or assumes": ", ".join(needs) or "nothing beyond each domain's own data",
-        "Retained of the training data": ", ".join(retained + (personal or ["no samples"])),
-    }
+        "Retained of the training data": ", ".join(_retained(records, needs)),
+    } | _thresholds(records)
+
+
+def _retained(records: TaskSet, needs: list[str]) -> list[str]:
+    kept = ["expert weights", "means and directions of the features", "ranks of held-out scores"]
+    kept += ["a low-rank Gaussian of each class's inputs"] * any(t.sketches for t in records.tasks)
+    if personal := [text for need, text in _PERSONAL.items() if need in needs]:
+        return kept + personal
+    selector = records.routing.selector
+    if all(t.is_concealed for t in records.tasks) and (
+        selector.conceals or not selector.uses_features
+    ):
+        return [*kept, f"no samples (classes of under {LEAST_ROWS} are blurred)"]
+    return [*kept, "in effect the samples of any class that has only one or two"]
+
+
+def _thresholds(records: TaskSet) -> dict[str, str]:
+    if (point := records.operating_point) is None:
+        return {}
+    odds = ", ".join(f"{name} {value:.2f}" for name, value in point.thresholds.items())
+    return {"Thresholds": f"log-odds of {names_of(records)[point.alarm]}: {odds}"}
 
 
 def domain_rows(ensemble: ExpertEnsemble) -> list[list[str]]:
-    names = ensemble.class_names or list(map(str, range(ensemble.num_classes)))
+    names = names_of(ensemble.records)
     return [
         [
             task.name,

@@ -46,6 +46,8 @@ class Task(Component):
     standby: Standby | None = None
     #: For a table: what fills its empty cells. A merged task has one for each part.
     fillers: tuple[Filler, ...] = ()
+    #: False in a file of format 1 or 2, whose tiny classes were not blurred.
+    is_concealed: bool = True
     #: Other names that this task answers for: those merged into it.
     merged: tuple[str, ...] = ()
     #: Digests of the experiences that it stands for, by which their test sets are recognised.

@@ -50,7 +50,7 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
         del task["width"]
         task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
         task |= {"extractor": extractor, "in_domain": model, "standby": None}
-        task["fillers"] = {"tuple": []}
+        task |= {"fillers": {"tuple": []}, "is_concealed": False}
         task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
         calibration = components[task["calibration"]["component"]]["state"]
         calibration.setdefault("class_weight", 1.0)

@@ -38,7 +38,7 @@ _TUNED = (
 FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches standby fillers merged origins",
+        "calibration sketches standby fillers is_concealed merged origins",
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks",
         "ranks": "knots levels scale power count",
