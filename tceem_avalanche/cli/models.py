@@ -49,7 +49,14 @@ def learn(
         str | None, Option(help="The class of each of the checkpoint's outputs, as in cat,dog.")
     ] = None,
     epochs: Annotated[int | None, Option(min=1, help="[default: 4, more for small data]")] = None,
-    size: Annotated[int | None, Option(min=8, max=4096, help="A new model's image side.")] = None,
+    backbone: Annotated[
+        str | None,
+        Option(help="For a new model: timm/NAME, or timm for DINOv2-small on tiny photos."),
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(min=8, max=4096, help="A new model's image side, and its backbone's resolution."),
+    ] = None,
     pad: Annotated[
         bool | None, Option(help="Whether a new model detects attacks. [default: by the labels]")
     ] = None,
@@ -76,6 +83,7 @@ def learn(
         "checkpoint": checkpoint,
         "classes": _names(classes),
         "epochs": epochs,
+        "backbone": backbone,
         "size": size,
         "pad": pad,
         "skip_if_accuracy": skip_if_accuracy,

@@ -6,6 +6,7 @@ from typing import Any
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.ensemble.recipe import Part
+from tceem_avalanche.ensemble.task_set import TaskSet
 
 
 def backbone_options(backbone: str | None, size: int | None) -> dict[str, Any]:
@@ -33,9 +34,9 @@ def given_options(part: Part) -> dict[str, Any]:
     return registry.resolve(part.group, part.name, part.options)[1]
 
 
-def backbone_text(part: Any) -> str:
-    """The timm model that an extractor or an architecture holds, and its resolution, if any."""
-    model = getattr(part, "model", None) or getattr(part, "backbone", None)
-    if not isinstance(model, str) or model in ("auto", "cnn", "mlp"):
-        return ""
-    return f"timm/{model} at {part.size} px"
+def pretrained_parts(records: TaskSet) -> list[tuple[str, int]]:
+    """Each timm model that the selector or an expert runs, with its resolution."""
+    parts: list[Any] = [*records.backbones, *(task.architecture for task in records.tasks)]
+    named = ((getattr(p, "model", None) or getattr(p, "backbone", None), p) for p in parts)
+    found = ((name, p) for name, p in named if isinstance(name, str) and name not in ("cnn", "mlp"))
+    return list(dict.fromkeys((name, p.size) for name, p in found if hasattr(p, "size")))

@@ -2,7 +2,7 @@
 
 from tceem_avalanche import registry
 from tceem_avalanche.data.concealing import LEAST_ROWS
-from tceem_avalanche.ensemble.backbones import backbone_text
+from tceem_avalanche.ensemble.backbones import pretrained_parts
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -27,8 +27,7 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
         records.features,
         *((t.in_domain, t.extractor) for t in records.tasks),
     ]
-    parts = [*records.backbones, *(task.architecture for task in records.tasks)]
-    backbones = dict.fromkeys(filter(None, map(backbone_text, parts)))
+    backbones = [f"timm/{model} at {size} px" for model, size in pretrained_parts(records)]
     return {
         "Input": " x ".join(map(str, ensemble.input_shape)),
         "Classes": ", ".join(ensemble.class_names) or str(ensemble.num_classes),

@@ -1,19 +1,18 @@
 """Creating a model from labelled data, or adding the data to one."""
 
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from tceem_avalanche import options as text_options
 from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.reading import is_default_name, training_data
 from tceem_avalanche.data.records import name_key
 from tceem_avalanche.devices import checked_device
 from tceem_avalanche.ensemble import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.ensemble.recipe import ensemble_parts
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.verbs.files import Model, as_data, locked
+from tceem_avalanche.verbs.parts import with_parts
 from tceem_avalanche.verbs.teaching import Lesson, teach
 
 
@@ -41,12 +40,15 @@ def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
     are_meant = bool(lesson.domain) or not is_default_name(data, list(domains))
     if isinstance(model, ExpertEnsemble):
         working = ExpertEnsemble.of(model.records).to(lesson.device or model.device)
-        lines = _learn_all(working := _with_selector(working, lesson), domains, lesson, are_meant)
+        working, lesson = with_parts(working, lesson)
+        lines = _learn_all(working, domains, lesson, are_meant)
         model.records = working.records
         return "\n".join([*lines, f"Domains: {', '.join(model.to(working.device).task_names)}."])
     with locked(Path(model)) as file:
         lines = [] if file.exists() else [f"Created a new model at {file}."]
-        ensemble = _with_selector(ExpertEnsemble() if lines else ExpertEnsemble.load(file), lesson)
+        ensemble, lesson = with_parts(
+            ExpertEnsemble() if lines else ExpertEnsemble.load(file), lesson
+        )
         tasks = ensemble.to(lesson.device or "cpu").tasks
         lines += _learn_all(ensemble, domains, lesson, are_meant)
         if ensemble.tasks != tasks:
@@ -86,29 +88,3 @@ def _make_room(ensemble: ExpertEnsemble, name: str, anew: bool, is_meant: bool) 
             "Forget it as a whole, or name this one with --domain."
         )
     ensemble.forget(name)
-
-
-def _with_selector(ensemble: ExpertEnsemble, lesson: Lesson) -> ExpertEnsemble:
-    """A new model with the parts that `lesson` names, or a trained one if it has those."""
-    kept = "A model keeps its selector and image size. Leave out --selector and --size."
-    if ensemble.tasks and lesson.size and lesson.size != ensemble.input_shape[-1]:
-        raise TceemError(kept)
-    if not lesson.selector:
-        return ensemble
-    names, options = text_options.parse(lesson.selector)
-    parts = ensemble_parts(":".join(names), options)
-    if "expert" in parts:
-        raise TceemError("Name the expert with --expert, not among the selector's options.")
-    recipe = {role: part.describe()["name"] for role, part in parts.items()}
-    recipe |= {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
-    if not ensemble.tasks:
-        fresh = ExpertEnsemble(**{role: part.create() for role, part in parts.items()})
-        return ExpertEnsemble.of(replace(fresh.records, recipe=recipe)).to(ensemble.device)
-    # The parts that were not named follow the defaults of the day on which the model was made.
-    unnamed = {"selector", "fusion"} - options.keys() - ({"selector"} if names else set())
-    ours, theirs = (
-        {k: v for k, v in r.items() if k not in unnamed} for r in (recipe, ensemble.records.recipe)
-    )
-    if ours != theirs:
-        raise TceemError(kept)
-    return ensemble

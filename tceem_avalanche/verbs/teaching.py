@@ -18,7 +18,7 @@ from tceem_avalanche.ensemble.missing import Filler, completed
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.architectures import Architecture, DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
@@ -37,6 +37,7 @@ class Lesson:
     checkpoint: Path | None = None
     classes: list[str] | None = None
     epochs: int | None = None
+    backbone: str | None = None
     size: int | None = None
     pad: bool | None = None
     skip_if_accuracy: float | None = None
@@ -78,7 +79,7 @@ def _read(
 ) -> tuple[TaskSet, Samples, list[int]]:
     """The records with this data's classes and format, its samples, and a checkpoint's classes."""
     records, outputs = ensemble.records, lesson.classes
-    is_dnetpad = str(lesson.expert).lower().startswith("dnetpad")
+    is_dnetpad = isinstance(as_expert_factory(lesson.expert), DNetPAD)
     is_pad = is_dnetpad or data.looks_like_pad if lesson.pad is None else lesson.pad
     is_new = not records.input_dtype  # which a model keeps when its only domain is replaced
     if (is_pad and is_new) or records.class_names == PAD_CLASSES:
