@@ -75,15 +75,7 @@ def combined(first: Format, second: Format) -> Format:
         )
     if isinstance(first, ImageFormat) and isinstance(second, ImageFormat):
         ranges = {**second.ranges, **first.ranges}
-        agree = replace(first, ranges={}) == replace(second, ranges={})
-        for kind in first.ranges.keys() & second.ranges.keys():
-            a, b = sorted((first.ranges[kind], second.ranges[kind]), key=lambda r: r["white"])
-            ranges[kind] = {**a, "fixed": a["fixed"] or b["fixed"]}
-            agree &= not ranges[kind]["fixed"] or (a["black"], a["white"]) == (
-                b["black"],
-                b["white"],
-            )
-        if agree:
+        if replace(first, ranges=ranges) == replace(second, ranges={**ranges, **second.ranges}):
             return replace(first, ranges=ranges)
     one, two = (
         _described(shape) + (f" with {shape.preprocessing}" if type(first) is type(second) else "")

@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from tceem_avalanche.data.decoding import UnreadableError, decoded
-from tceem_avalanche.data.depth import Extent, ranges_for, require_one_scale, value_range
+from tceem_avalanche.data.depth import Extent, ranges_for, value_range
 from tceem_avalanche.data.formats import Format, required
 from tceem_avalanche.data.images import PHOTO_SIDE, SMALL_IMAGE, ImageFiles, ImageFormat, decode_all
 from tceem_avalanche.data.records import Record, numbered
@@ -123,8 +123,6 @@ class ImageList:
         deep = [[extent for row in rows if (extent := images[row].extent)] for rows in domains]
         result = replace(known, ranges=ranges_for(deep, known.ranges))
         self._require_in_range(result)
-        for extents in deep:
-            require_one_scale(extents, result.ranges)
         return result
 
     def _require_in_range(self, shape: ImageFormat) -> None:

@@ -1,3 +1,4 @@
+import re
 import struct
 import zlib
 
@@ -7,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 
 from tceem_avalanche import TceemError
+from tceem_avalanche.data.formats import combined
 from tceem_avalanche.data.image_list import inspect_images
 from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.labelled import Labelled
@@ -98,8 +100,13 @@ def test_every_kind_of_file_gives_the_same_pixels(name, channels, tmp_path):
     known = ImageFormat(channels, 20, 24, ranges={})
     shape, inputs = learned(tmp_path, {name: WRITERS[name]}, known)
     expected = torch.tensor(GREY / 255).float().expand(channels, -1, -1)
-    for found in inputs[0], shape.decode(tmp_path / name), known.decode(tmp_path / name):
+    for found in inputs[0], shape.decode(tmp_path / name):
         torch.testing.assert_close(found, expected, atol=0.01, rtol=0)
+    if re.match("(8|10|12|14|32)-bit", name):  # each might be a dark image of 16 bits
+        with pytest.raises(TceemError, match="which value is white"):
+            known.decode(tmp_path / name)
+    else:
+        assert known.decode(tmp_path / name).equal(inputs[0])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -119,15 +126,26 @@ def test_signed_values_span_the_range_of_the_first_domain(kind, tmp_path):
         ImageFormat(1, 20, 24, ranges={}).decode(tmp_path / "a.tif")
 
 
-def test_a_dark_image_stays_dark_alone_and_after_other_domains(tmp_path):
-    writers = {"day.png": saved(with_bits(12)), "night.png": saved(with_bits(12) // 20)}
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_once_a_depth_is_learned_brightness_changes_no_scale(bits, tmp_path):
     shape = learned(tmp_path, {"bytes.png": saved(GREY)})[0]
-    shape = learned(tmp_path, writers, shape)[0]
-    shape, full = learned(tmp_path, {"full.png": saved(with_bits(16) + 1)}, shape)
-    np.testing.assert_allclose(full[0, 0], GREY / 255, atol=1e-3)
-    np.testing.assert_allclose(shape.decode(tmp_path / "night.png")[0], GREY / 5100, atol=1e-3)
-    with pytest.raises(TceemError, match="from 0 to 4095, but a domain's values reach 60910"):
-        learned(tmp_path, {**writers, "full.png": saved(with_bits(16) + 1)}, shape)
+    shape = learned(tmp_path, {"day.png": saved(day := with_bits(bits) + 1)}, shape)[0]
+    shape, later = learned(tmp_path, {"dusk.png": saved(day // 20)}, shape)
+    np.testing.assert_allclose(later[0, 0], day // 20 / (2**bits - 1), atol=1e-6)
+    for darker in 2, 5, 17, 300:
+        saved(day // darker)(file := tmp_path / "night.png")
+        np.testing.assert_allclose(shape.decode(file)[0], day // darker / (2**bits - 1), atol=1e-6)
+
+
+def test_a_model_of_12_bits_refuses_16(tmp_path):
+    shapes = [learned(tmp_path, {f"{n}.png": saved(with_bits(n) + 1)})[0] for n in (12, 16)]
+    with pytest.raises(TceemError, match="reads integer images from 0 to 4095"):
+        shapes[0].decode(tmp_path / "16.png")
+    with pytest.raises(TceemError, match="from 0 to 4095, but a domain's run from 0 to 60910"):
+        learned(tmp_path, {"16.png": saved(with_bits(16) + 1)}, shapes[0])
+    with pytest.raises(TceemError, match=r"4095.*65535"):
+        combined(*shapes)
+    assert combined(learned(tmp_path, {"8.png": saved(GREY)})[0], shapes[0]) == shapes[0]
 
 
 def test_faint_floats_are_stretched_or_refused(tmp_path):
