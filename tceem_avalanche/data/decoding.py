@@ -16,6 +16,8 @@ from tceem_avalanche.data.records import RAW_ENDINGS, Iris
 from tceem_avalanche.errors import TceemError
 
 IRIS_MARGIN = 5
+#: What shows through transparent pixels.
+BACKGROUND = "white"
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 #: What undoes each EXIF orientation.
 _TURNS = {
@@ -122,7 +124,7 @@ def _decoded(
     if (values := _deep_values(image, tags, low)) is None:
         band = placed(image)
         if band.has_transparency_data:
-            white = Image.new("RGBA", band.size, "white")
+            white = Image.new("RGBA", band.size, BACKGROUND)
             band = Image.alpha_composite(white, band.convert("RGBA"))
         return Decoded([band if band.mode in ("L", "RGB") else band.convert("RGB")], size)
     if not np.isfinite(values).all():

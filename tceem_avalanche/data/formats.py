@@ -18,6 +18,10 @@ class ArrayFormat:
     shape: tuple[int, ...]
     preprocessing: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def described(self) -> dict[str, Any]:
+        return {"kind": "array", **self.preprocessing}
+
 
 Format = ImageFormat | TableFormat | ArrayFormat
 

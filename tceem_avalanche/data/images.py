@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.decoding import UnreadableError, decoded
+from tceem_avalanche.data.decoding import BACKGROUND, IRIS_MARGIN, UnreadableError, decoded
 from tceem_avalanche.data.depth import FULL_RANGES, Ranges, value_range
 from tceem_avalanche.data.records import Iris, Record
 from tceem_avalanche.data.samples import LazyInputs
@@ -22,6 +22,7 @@ T = TypeVar("T")
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
 _THREADS_FROM_BYTES = 8192
+_FILTER = Image.Resampling.BILINEAR
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 
@@ -45,12 +46,33 @@ class ImageFormat:
     def preprocessing(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std, "ranges": self.ranges}
 
+    @property
+    def draft(self) -> int:
+        """The side down to which a JPEG may be decoded at a reduced scale."""
+        return 2 * max(self.width, self.height)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """What `decode` does, for a program without this package."""
+        return {
+            "kind": "image",
+            "jpeg_draft": [self.draft, self.draft],
+            "exif_transpose": True,
+            "iris_margin": IRIS_MARGIN,
+            "background": BACKGROUND,
+            "mode": "L" if self.channels == 1 else "RGB",
+            "resize": [self.width, self.height],
+            "filter": _FILTER.name,
+            "scale": 255,
+            **self.preprocessing,
+        }
+
     def read(self, record: Record) -> Tensor:
         return self.decode(record.path, record.iris)
 
     def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
         """`source` is a path, bytes or a PIL image. Raises `UnreadableError`."""
-        image = decoded(source, iris, draft=2 * max(self.width, self.height))
+        image = decoded(source, iris, self.draft)
         bands, (black, white) = image.bands, (0.0, 255.0)
         if image.extent:
             try:
@@ -61,9 +83,7 @@ class ImageFormat:
             bands = [bands[0].convert("L")]
         if image.white_is_zero:
             black, white = white, black
-        resized = [
-            band.resize((self.width, self.height), Image.Resampling.BILINEAR) for band in bands
-        ]
+        resized = [band.resize((self.width, self.height), _FILTER) for band in bands]
         # NumPy, not torch: this runs in many threads, each of which would start torch's own.
         values = np.dstack([np.asarray(band) for band in resized])
         if values.shape[2] > self.channels:

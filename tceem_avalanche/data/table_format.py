@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.column_kinds import CATEGORY, not_a_number
+from tceem_avalanche.data.column_kinds import CATEGORY, NUMBER, not_a_number
 from tceem_avalanche.data.records import name_key
 from tceem_avalanche.data.table_files import Columns, read_columns
 from tceem_avalanche.errors import TceemError
@@ -50,6 +50,15 @@ class TableFormat:
     @property
     def preprocessing(self) -> dict[str, Any]:
         return {"columns": [dict(column) for column in self.columns]}
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """What `encode` does, for a program without this package."""
+        defaults = {
+            NUMBER: {"offset": 0, "scale": 1},
+            CATEGORY: {"hash": "sha256", "bits": CATEGORY_WIDTH},
+        }
+        return {"kind": "table", "columns": [defaults[c["kind"]] | dict(c) for c in self.columns]}
 
     @property
     def names(self) -> list[str]:

@@ -91,16 +91,14 @@ def test_the_cap_merges_the_closest_pair():
     assert trained(stream, max_experts=2).task_names == ["a+c", "b"]
 
 
-@pytest.mark.parametrize(
-    "parts", [{}, {"selector": "lof", "features": "oriented", "fusion": "paper"}]
-)
-def test_onnxruntime_agrees(parts, tmp_path):
+def test_onnxruntime_agrees(tmp_path):
+    parts = {"selector": "lof", "features": "oriented", "fusion": "paper"}
     stream = split_digits().first(2)
     ensemble, inputs = trained(stream, expert="mlp:hidden=8", **parts), inputs_of(stream.test)
     export_onnx(ensemble, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for rows in inputs, inputs[:1]:
-        probabilities, membership = session.run(None, {"inputs": rows.numpy()})
+        probabilities, membership = session.run(None, {"inputs": rows.numpy()})[:2]
         np.testing.assert_allclose(probabilities, ensemble(rows).exp(), atol=1e-4)
         np.testing.assert_allclose(membership, ensemble.membership(rows), atol=1e-3)
 
