@@ -45,5 +45,6 @@ class SharingEnsemble(TaskConditionedEnsemble):
         return draft.samples.once(key, lambda: train(draft, eval_streams, **kwargs))
 
     def _joined(self, draft: Draft) -> TaskSet:
-        join, key = super()._joined, (self._key(draft, "fusion"), Identity(draft.expert))
-        return replace(draft.samples.once(key, lambda: join(draft)), fusion=draft.base.fusion)
+        join, fusion = super()._joined, draft.base.fusion
+        key = self._key(draft, "fusion"), fusion.uses_readout, Identity(draft.expert)
+        return replace(draft.samples.once(key, lambda: join(draft)), fusion=fusion)

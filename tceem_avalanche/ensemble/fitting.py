@@ -23,6 +23,7 @@ from tceem_avalanche.experts.architectures import Architecture, OwnExpert
 from tceem_avalanche.experts.modules import freeze, logits_of, suited_to
 from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.base import Features, changeable, shared
+from tceem_avalanche.readout import Statistics
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.activations import Activations
 from tceem_avalanche.selectors.view import View
@@ -45,6 +46,8 @@ class Expert:
     tested_on: int = 0
     #: Trains another like it on the given samples, for an error that can be believed.
     retrain: Callable[[Samples], nn.Module] | None = None
+    #: It was trained elsewhere, on other samples than the task's.
+    is_adopted: bool = False
 
     @property
     def is_callers(self) -> bool:
@@ -101,6 +104,7 @@ def fit_task(
         in_domain=fitted.in_domain,
         calibration=calibration,
         sketches=sketches,
+        statistics=_statistics(records, name, view, expert, features),
         standby=standby,
     )
     return task, replace(records, routing=fitted.routing, features=features)
@@ -164,7 +168,8 @@ def adopted(
             f"The data has the classes {sorted(strangers)}, for which the expert has no output. "
             "Say which class each output stands for, with classes."
         )
-    return Expert(network, torch.tensor(classes, device=samples.device), architecture)
+    numbers = torch.tensor(classes, device=samples.device)
+    return Expert(network, numbers, architecture, is_adopted=True)
 
 
 def prepared(
@@ -210,6 +215,17 @@ def _features(
         extractor = features.for_task(samples)
     # A pooled selector needs one feature space, so it stays with the first task's extractor.
     return features if per_task else extractor, extractor
+
+
+def _statistics(
+    records: TaskSet, name: str, view: View, expert: Expert, features: Features
+) -> tuple[tuple[str, Tensor, Statistics], ...]:
+    """None unless all tasks share the features, and the samples are what the expert knows."""
+    is_shared = view.extractor is features and all(stage.task_local for stage in features.stages)
+    if not (records.fusion.uses_readout and is_shared) or expert.is_adopted:
+        return ()
+    columns = torch.arange(len(view.classes), device=view.device)
+    return ((name, columns, Statistics(view.features, view.labels)),)
 
 
 def _calibrate(

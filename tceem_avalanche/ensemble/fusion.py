@@ -34,6 +34,8 @@ class Fusion(Component):
     """Equation 1: the experts' probabilities, weighted by membership."""
 
     uses_experts = True
+    #: Whether tasks keep statistics, from which a `Readout` is derived.
+    uses_readout = False
     #: How many of the best tasks must be scored in full; the others may get no weight.
     tasks_needed: float = math.inf
 
@@ -47,7 +49,7 @@ class Fusion(Component):
 
 
 class Calibrated(Fusion):
-    """The default: a softmax of the scores at a temperature from held-out data.
+    """A softmax of the scores at a temperature from held-out data.
 
     Where the selector scores classes, a task votes with the geometric mean of its expert's
     probabilities and the selector's, the latter counting up to `weight` times. No result depends
@@ -67,6 +69,15 @@ class Calibrated(Fusion):
             return experts
         weights = self.weight * evidence.class_weights[:, None]
         return ((experts + weights * evidence.class_log_probs) / (1 + weights)).log_softmax(2)
+
+
+class Shared(Calibrated):
+    """The default: the calibrated rule, joined by the readout that all tasks' statistics give.
+
+    Where a task has no statistics there is no readout, and this is the calibrated rule.
+    """
+
+    uses_readout = True
 
 
 class Equation7(Fusion):

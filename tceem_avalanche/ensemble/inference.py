@@ -8,17 +8,21 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import BATCH_VALUES, Samples
+from tceem_avalanche.ensemble.blend import Blend
 from tceem_avalanche.ensemble.fusion import NEVER, Calibrated, Evidence, mix, spread, without_never
 from tceem_avalanche.ensemble.panel import Panel
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.routing import Scores
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.selectors.view import View
 
 #: An expert with less weight than this is not run; it counts as undecided among its classes.
 MIN_WEIGHT = 1e-5
+#: A task joins the shortlist if the readout puts it within so many nats of the best.
+_IN_THE_RUNNING = 6
 #: The rows in one pass. Among many tasks, long passes are faster.
 _LEAST_ROWS, _MOST_ROWS = 256, 2048
 
@@ -42,7 +46,7 @@ def predict(
 
     summed: Iterable[Tensor | None] = repeat(None)
     if groups is not None:
-        scores = [one.scores for one in passes()]
+        scores = [one.task_scores for one in passes()]
         summed = _group_sums(torch.cat(scores), groups).split(list(map(len, scores)))
     return Prediction.joined([one.fuse(own) for one, own in zip(passes(), summed, strict=False)])
 
@@ -64,20 +68,40 @@ class Pass:
             self.view.true_task = records.positions([true_task])[-1]
         #: The panel's tasks that take part: all, or those on some input's shortlist.
         self.places = list(range(len(panel.tasks)))
+        #: What the readout finds, if there is one.
+        self.reading = panel.readout and panel.readout(
+            self.view.using(panel.tasks[0].extractor, ()).features
+        )
         #: The rough scores and the list, (n, panel's tasks), if there is a shortlist.
         self.rough = panel.shortlist(self.view) if panel.shortlist and shortlisted else None
+        if self.rough and self.reading:
+            self.rough = self.rough[0], self.rough[1] | (self.reading.routes > -_IN_THE_RUNNING)
         #: A score is -inf where the task is off the input's shortlist.
         self.scores, self.class_scores = self._read()
         self.tasks = [panel.tasks[place] for place in self.places]
+        if self.reading and len(self.places) < len(panel.tasks):
+            self.reading = self.reading._replace(cells=self.reading.cells[:, self.places])
+
+    @property
+    def task_scores(self) -> Tensor:
+        """The selector's and the readout's, (n, T, 2)."""
+        return torch.stack([self.scores, self.reading.routes if self.reading else self.scores], 2)
 
     def fuse(self, group_scores: Tensor | None = None) -> Prediction:
-        fusion = self.records.fusion
-        evidence = self._evidence(self.scores if group_scores is None else group_scores)
+        """`group_scores` stand in for the `task_scores`."""
+        scores, routes = (self.task_scores if group_scores is None else group_scores).unbind(2)
+        fusion, evidence = self.records.fusion, self._evidence(scores)
+        if self.reading:
+            is_table = is_columns(self.tasks[0].extractor, self.records.input_shape)
+            fusion = Blend(self.reading, is_table)
+            evidence = fusion.informed(evidence, routes)
         log_membership = fusion.task_logits(evidence).log_softmax(1)
         wanted = (log_membership > math.log(MIN_WEIGHT)) & fusion.uses_experts
         votes = fusion.votes(self.expert_votes(wanted), evidence)
         log_probs = calibrated = mix(log_membership, votes)
-        if not isinstance(fusion, Calibrated):
+        if isinstance(fusion, Blend):
+            log_probs = calibrated = fusion.answer(log_probs)
+        elif not isinstance(fusion, Calibrated):
             # Other rules' weights say nothing of how sure the routing is.
             calibrated = mix(evidence.logits.log_softmax(1), votes)
         best = log_probs.argmax(1, keepdim=True)
@@ -195,4 +219,4 @@ def _group_sums(scores: Tensor, groups: Tensor | Sequence[int]) -> Tensor:
     if groups.shape != scores.shape[:1]:
         raise TceemError(f"groups needs one number for each of the {len(scores)} inputs.")
     names, group = groups.unique(return_inverse=True)
-    return scores.new_zeros(len(names), scores.shape[1]).index_add_(0, group, scores)[group]
+    return scores.new_zeros(len(names), *scores.shape[1:]).index_add_(0, group, scores)[group]

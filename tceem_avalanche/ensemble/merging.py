@@ -62,6 +62,11 @@ def merged(
     seen = torch.cat([task.seen for task in tasks]).unique()
     models: list[Any] = [task.in_domain for task in tasks]
     columns = [torch.searchsorted(seen, task.seen) for task in tasks]
+    kept_statistics = (
+        (domain, now[before], statistics)
+        for task, now in zip(tasks, columns, strict=True)
+        for domain, before, statistics in task.statistics
+    )
     extractors = [task.extractor for task in tasks]
     aliases = dict.fromkeys(part for task in tasks for part in (task.name, *task.merged))
     joined = Task(
@@ -77,6 +82,7 @@ def merged(
         calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
         sketches=[sketch for task in tasks for sketch in task.sketches],
         fillers=tuple(filler for task in tasks for filler in task.fillers),
+        statistics=tuple(kept_statistics) * all(task.statistics for task in tasks),
         merged=tuple(alias for alias in aliases if alias != name),
         is_concealed=all(task.is_concealed for task in tasks),
         origins=tuple(origin for task in tasks for origin in task.origins),

@@ -1,6 +1,7 @@
 """The tasks that answer a prediction, and what is derived from them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import torch
 
@@ -10,6 +11,7 @@ from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.shortlist import Shortlist
 from tceem_avalanche.ensemble.standby import as_answering
 from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.readout import Readout
 from tceem_avalanche.state import Component
 
 
@@ -36,3 +38,19 @@ class Panel(Component):
         tests = [calibration.familiarities for calibration in calibrations]
         self.familiarities = Familiarities(tests, self.classes.device)
         self.shortlist = Shortlist.among(self.tasks, fusion)
+        self.has_readout = fusion.uses_readout and all(task.statistics for task in self.tasks)
+
+    @cached_property
+    def readout(self) -> Readout | None:
+        """Derived when it is first needed, unless a model file has brought it."""
+        if not self.has_readout:
+            return None
+        return Readout(
+            [
+                [
+                    (domain if domain in task.merged else task.name, task.seen[columns], kept)
+                    for domain, columns, kept in task.statistics
+                ]
+                for task in self.tasks
+            ]
+        )

@@ -30,7 +30,9 @@ PRESETS = {
 def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     """The parts that are `given`, and the default for each that is missing or None."""
     named = {role: part for role, part in given.items() if part is not None}
-    return {"selector": "auto", "features": "auto", "fusion": "calibrated"} | named
+    # A selector that is named is measured by itself, with no readout to flatter it.
+    fusion = "calibrated" if "selector" in named else "shared"
+    return {"selector": "auto", "features": "auto", "fusion": fusion} | named
 
 
 def empty_set(selector: Any, features: Any, fusion: Any, objective: Any) -> TaskSet:

@@ -33,6 +33,7 @@ def as_answering(tasks: Sequence[Task]) -> list[Task]:
     """
     if not any(task.standby and task.standby.is_needed for task in tasks):
         return list(tasks)
+    tasks = [replace(task, statistics=()) for task in tasks]
     if not all(task.standby for task in tasks):  # the selector must route, but picks no class
         return [replace(t, calibration=replace(t.calibration, class_weight=0.0)) for t in tasks]
     return [

@@ -24,6 +24,7 @@ def save(records: TaskSet, path: str | PathLike[str]) -> None:
     records.require_trained()
     state = {field.name: getattr(records, field.name) for field in fields(records)}
     state["tasks"] = tuple(replace(task, expert=_weights(task.expert)) for task in records.tasks)
+    state["readout"] = records.panel.readout
     model_file.write(path, state)
 
 
@@ -35,7 +36,10 @@ def load(
         tasks = [replace(task, expert=_rebuilt(task, factories)) for task in state["tasks"]]
     for task, stored in zip(tasks, state["tasks"], strict=True):
         _require_kept(task, stored.expert)
-    return TaskSet(**{**state, "tasks": tuple(tasks)})
+    readout = state.pop("readout")
+    records = TaskSet(**{**state, "tasks": tuple(tasks)})
+    records.panel.readout = readout
+    return records
 
 
 def _weights(expert: nn.Module) -> Any:

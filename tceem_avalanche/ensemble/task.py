@@ -9,6 +9,7 @@ from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.sketch import Sketch
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.readout import Statistics
 from tceem_avalanche.selectors.base import InDomainModel
 from tceem_avalanche.state import Component
 
@@ -42,6 +43,9 @@ class Task(Component):
     in_domain: InDomainModel | None
     calibration: Calibration
     sketches: list[Sketch]
+    #: For the readout: a domain's name, its columns among `seen`, and the statistics of its
+    #: features. A merged task has several. Without any, no readout is derived.
+    statistics: tuple[tuple[str, Tensor, Statistics], ...] = ()
     #: Under the default selector, for an expert of the caller's own class.
     standby: Standby | None = None
     #: For a table: what fills its empty cells. A merged task has one for each part.

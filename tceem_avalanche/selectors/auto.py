@@ -7,6 +7,11 @@ from tceem_avalanche.selectors.subspace import Subspace
 from tceem_avalanche.selectors.view import View
 
 
+def is_columns(extractor: object, shape: tuple[int, ...]) -> bool:
+    """Whether the features of inputs of this shape are a table's columns, each in its own unit."""
+    return type(extractor) is Pixels and len(shape) <= 1
+
+
 class AutoSelector(Subspace):
     """The default: `subspace`, which on a table measures each column by its own deviation.
 
@@ -19,7 +24,7 @@ class AutoSelector(Subspace):
     rough_score = Subspace.rough_score
 
     def fit(self, samples: View) -> None:
-        if type(samples.extractor) is Pixels and len(samples.shape) <= 1:
+        if is_columns(samples.extractor, samples.shape):
             columns, self.shortlist = samples.features, False
             # A constant column has no deviation, so a tenth of its value stands in.
             is_constant = (columns == columns[0]).all(0)

@@ -36,6 +36,7 @@ def _from_1(document: Document, tensors: dict[str, Tensor]) -> None:
 def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
     """Format 3 moved each task's expert, extractor and in-domain model into its record."""
     state, components = document["state"], document["components"]
+    state["readout"] = None
     selector, count = state.pop("selector"), len(state["tasks"])
     routing = components[selector["component"]]
     if routing["plugin"] == ["parts", "per-task"]:
@@ -51,6 +52,7 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
         task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
         task |= {"extractor": extractor, "in_domain": model, "standby": None}
         task |= {"fillers": {"tuple": []}, "is_concealed": False}
+        task["statistics"] = {"tuple": []}
         task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
         calibration = components[task["calibration"]["component"]]["state"]
         calibration.setdefault("class_weight", 1.0)

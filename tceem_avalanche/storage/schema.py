@@ -21,7 +21,7 @@ class Document(TypedDict):
 
 STATE = (
     "routing features fusion objective tasks input_shape input_dtype class_names preprocessing "
-    "recipe operating_point"
+    "recipe operating_point readout"
 )
 
 _CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
@@ -38,10 +38,17 @@ _TUNED = (
 FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches standby fillers is_concealed merged origins",
+        "calibration sketches statistics standby fillers is_concealed merged origins",
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks",
         "ranks": "knots levels scale power count",
+        "readout": "centre projection classes cells missing trusts errors misfit fitness density "
+        "ridge network",
+        "density": "whitener means axes shifts offsets usual",
+        "kernel-ridge": "metric rows weights",
+        "network": "centre gain layers",
+        "statistics": "centre scale classes counts means ranks directions shared diagonal rest "
+        "error",
         "standby": "in_domain calibration is_needed",
         "filler": "missing mean spread basis",
         "operating-point": "alarm thresholds basis",
@@ -92,7 +99,7 @@ FIELDS = {
     },
     "fusions": {
         **dict.fromkeys(["direct", "hard", "paper", "product", "softmax"], ""),
-        "calibrated": "weight",
+        **dict.fromkeys(["calibrated", "shared"], "weight"),
         "top-k": "k",
     },
     "objectives": {

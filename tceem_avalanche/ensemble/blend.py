@@ -1,0 +1,52 @@
+"""How the readout meets the tasks' own opinion under the `shared` rule.
+
+The weights were chosen on validation data, one setting for all of it.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.ensemble.fusion import NEVER, Evidence, Fusion
+from tceem_avalanche.readout import Reading
+
+#: No single opinion may put a class or a task further down than this.
+_FLOOR = -30
+
+
+class Blend(Fusion):
+    """The rule for one batch. On a table the selector has no say, since units would sway it."""
+
+    def __init__(self, reading: Reading, is_table: bool) -> None:
+        self.reading, self.is_table = reading, is_table
+
+    def informed(self, evidence: Evidence, routes: Tensor) -> Evidence:
+        """`evidence`, led by the readout's log-density of each task, (n, T)."""
+        if self.is_table:
+            evidence = replace(evidence, scores=routes, class_log_probs=None)
+        else:
+            routes = routes + 0.4 * self.reading.trust**2 * evidence.logits.clamp_min(_FLOOR)
+            routes = routes.masked_fill(evidence.scores.isneginf(), NEVER)
+        return replace(evidence, logits=routes - routes.amax(1, keepdim=True))
+
+    def task_logits(self, evidence: Evidence) -> Tensor:
+        return evidence.logits
+
+    def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
+        trust = self.reading.trust[:, :, None]
+        votes = (0.4 + 0.6 * trust) * experts.clamp_min(_FLOOR)
+        votes = votes + 0.3 * self.reading.cells.log_softmax(2)
+        if evidence.class_log_probs is not None:
+            weights = 1.5 * trust * evidence.class_weights[:, None]
+            votes = votes + weights * evidence.class_log_probs.clamp_min(_FLOOR)
+        return votes.masked_fill(experts < NEVER / 2, NEVER).log_softmax(2)
+
+    def answer(self, own: Tensor) -> Tensor:
+        """Log-probabilities (n, C), given those of the tasks' mixed votes."""
+        pooled, _, trust, doubt, lacking = self.reading
+        own = torch.maximum(own, -5 - 3 * trust)
+        logits = ((1 - trust) * pooled + (0.2 + 0.8 * trust) * own) / (1 + doubt)
+        # A class that a domain never showed may look like one that it did.
+        reserve = 0.02 * lacking / lacking.sum(1, keepdim=True).clamp_min(1)
+        return (logits.softmax(1) + reserve + 1e-30).log().log_softmax(1)

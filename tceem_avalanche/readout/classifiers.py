@@ -1,0 +1,69 @@
+"""Two classifiers that are fitted on draws."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tceem_avalanche.state import Component
+
+BATCH, STEPS, HIDDEN = 128, 200, 256
+_RATE, _DECAY = 0.005, 0.5
+
+
+class KernelRidge(Component):
+    """Ridge regression on one-hot labels with a Gaussian kernel. It is steady on few samples."""
+
+    sharpness, penalty = 0.7, 5e-5
+
+    def __init__(self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor) -> None:
+        # Distances are measured halfway between plain and whitened by the `spread` of a class.
+        variances, axes = torch.linalg.eigh(spread)
+        variances = variances.clamp_min(0) + 0.03 * variances.mean() + 1e-4
+        metric = (axes * variances**-0.25) @ axes.T
+        self.metric = metric / _spread_of(rows @ metric)
+        self.rows = rows @ self.metric
+        system = self._kernel(self.rows)
+        system.diagonal().add_(self.penalty * len(rows))
+        targets = F.one_hot(labels, classes) - 1 / classes
+        self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(system)).contiguous()
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return self._kernel(rows @ self.metric) @ self.weights
+
+    def _kernel(self, rows: Tensor) -> Tensor:
+        gaps = torch.addmm(self.rows.square().sum(1), rows, self.rows.T, alpha=-2)
+        # Far tails would be denormal numbers, which slow many processors down.
+        return gaps.add_(rows.square().sum(1, True)).mul_(-self.sharpness).clamp_(-15, 0).exp_()
+
+
+class Network(Component):
+    """A perceptron with one hidden layer. It carries a class on beyond the data, along rays."""
+
+    def __init__(
+        self, rows: Tensor, labels: Tensor, classes: int, generator: torch.Generator
+    ) -> None:
+        width = rows.shape[1]
+        self.centre, self.gain = rows.mean(0), width**0.5 / _spread_of(rows)
+        first = torch.randn(width + 1, HIDDEN, generator=generator) / (3 * width) ** 0.5
+        self.layers = [first[1:].clone(), first[0].clone()]
+        self.layers += [torch.zeros(HIDDEN, classes), torch.zeros(classes)]
+        trained = [layer.requires_grad_() for layer in self.layers]
+        optimizer = torch.optim.AdamW(trained, weight_decay=_DECAY, fused=True)
+        batches = torch.randint(len(rows), (STEPS, BATCH), generator=generator)
+        with torch.enable_grad():
+            for step, batch in enumerate(batches):
+                optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 10, 1 - step / STEPS)
+                optimizer.zero_grad()
+                F.cross_entropy(self(rows[batch]), labels[batch]).backward()
+                optimizer.step()
+        self.layers = [layer.detach() for layer in trained]
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        first, bias, second, last = self.layers
+        hidden = torch.addmm(bias, self.gain * (rows - self.centre), first).relu()
+        return torch.addmm(last, hidden, second)
+
+
+def _spread_of(rows: Tensor) -> float:
+    """The root mean squared distance of the rows from their mean."""
+    return float((rows - rows.mean(0)).norm()) / len(rows) ** 0.5 + 1e-3

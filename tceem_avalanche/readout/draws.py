@@ -1,0 +1,120 @@
+"""Made-up samples from the pooled clusters, on which classifiers can be fitted."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tceem_avalanche.readout.pool import Pool
+
+#: Among the cells of a class, one counts as its size to this power.
+SIZE_POWER = 0.25
+#: The share of a domain's draws that stand for classes which it lacks, over the share of those.
+IMPUTED = 0.5
+#: Each draw also moves by this much of the way in which domains differ.
+DRIFT = 0.5
+#: A cell's spread leans on the pooled one as if this many samples had shown that.
+PRIOR = 1.0
+_USUAL_MISFIT, _MOST_MISFIT = 0.7, 2.5
+
+
+class Draws:
+    """Draws in which all classes are equally likely, and every domain shows every class."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        cells = pool.table**SIZE_POWER
+        cells /= cells.sum(0) * cells.shape[1]
+        #: Each cluster's share of the draws.
+        self.weights = cells[pool.domains, pool.labels] * pool.counts / pool.cell_counts
+        cell = pool.domains * len(pool.classes) + pool.labels
+        present, own = cell.unique(return_inverse=True)
+        shares = (pool.counts / pool.cell_counts)[:, None]
+        means = torch.zeros(len(present), pool.width).index_add_(0, own, shares * pool.means)
+        self.offsets = _offsets(pool.table, present, means)
+        plain = self.weights[:, None] * (pool.means - self.offsets[pool.domains])
+        #: Each class's mean, without the domains' offsets.
+        self.centres = torch.zeros(len(pool.classes), pool.width)
+        self.centres.index_add_(0, pool.labels, plain, alpha=len(pool.classes))
+        self.misfit = _misfit(pool, present, means - self.offsets[present // len(pool.classes)])
+        apart = (pool.means - means[own]) * (pool.counts / pool.counts.sum()).sqrt()[:, None]
+        #: The pooled covariance inside a cell.
+        self.spread = pool.within + apart.T @ apart
+
+    def __call__(self, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Rows (count, width), cluster after cluster, and their labels."""
+        pool, domains = self.pool, len(self.offsets)
+
+        def normal(*shape: int) -> Tensor:
+            return torch.randn(*shape, generator=generator)
+
+        ends = self.weights.double().cumsum(0)[:-1]
+        cluster = torch.searchsorted(ends, (torch.arange(count).double() + 0.4142) / count)
+        sizes = cluster.bincount(minlength=len(self.weights)).tolist()
+        directions = pool.directions.split(pool.ranks.tolist())
+        rows = torch.cat(
+            [normal(n, len(own)) @ own for n, own in zip(sizes, directions, strict=True)]
+        )
+        noise = normal(count, pool.width)
+        rows += pool.rest.sqrt()[cluster, None] * noise @ _root(pool.remainder)
+        lean = (PRIOR / (PRIOR + pool.cell_counts - 1))[cluster, None]
+        rows *= ((1 - lean) / (pool.counts[cluster, None] - 1).clamp_min(1)).sqrt()
+        rows += lean.sqrt() * normal(count, pool.width) @ _root(self.spread)
+        rows += pool.means[cluster]
+
+        labels = self._impute(rows, pool.labels[cluster], pool.domains[cluster], generator)
+        return rows + DRIFT / domains**0.5 * normal(count, domains) @ self.offsets, labels
+
+    def _impute(
+        self, rows: Tensor, labels: Tensor, domains: Tensor, generator: torch.Generator
+    ) -> Tensor:
+        """Turn some `rows`, in place, into classes that their domain lacks; the new labels.
+
+        Such a row moves by a part of the gap between the two classes, since a gap that was
+        measured in other domains seldom carries over whole.
+        """
+        chance, pick, reach = torch.rand(3, len(rows), generator=generator)
+        missing = self.pool.missing[:, self.pool.class_order]
+        moved = chance < (IMPUTED * missing.float().mean(1).clamp_max(0.5))[domains]
+        ranks = missing.cumsum(1)[domains[moved]]
+        chosen = (ranks <= pick[moved, None] * ranks[:, -1:]).sum(1)
+        targets = labels.index_put((moved,), self.pool.class_order[chosen])
+        rows += (0.2 + 0.9 * reach[:, None]) * (self.centres[targets] - self.centres[labels])
+        return targets
+
+
+def _offsets(table: Tensor, present: Tensor, means: Tensor) -> Tensor:
+    """The domains' terms in the fit of a cell's mean as *class + domain*.
+
+    Only classes that domains share tell those apart, so without any the offsets are zero.
+    """
+    domains, classes = table.shape
+    weights = (table / (table + 10)).double()
+    sums = weights.flatten()[present, None] * means
+    by_domain = sums.new_zeros(domains, sums.shape[1]).index_add_(0, present // classes, sums)
+    by_class = sums.new_zeros(classes, sums.shape[1]).index_add_(0, present % classes, sums)
+    shares = F.normalize(weights, p=1, dim=0)
+    system = (weights.sum(1) + 0.05).diag() - shares @ weights.T
+    return torch.linalg.solve(system, by_domain - shares @ by_class).float()
+
+
+def _misfit(pool: Pool, present: Tensor, means: Tensor) -> float:
+    """How far a class's mean moves between domains, over the distance between classes.
+
+    `means` are those of the cells, without their domains' offsets. Sampling noise is left out.
+    """
+    domains, classes = pool.table.shape
+    labels = present % classes
+    centres = torch.zeros(classes, pool.width).index_add_(0, labels, means)
+    centres /= labels.bincount()[:, None]
+    between = (centres - centres.mean(0)).square().sum() / max(1, classes - 1)
+    freedom = max(0, len(present) - classes - domains + 1)
+    noise = freedom * (pool.within.trace() / pool.table.flatten()[present]).mean()
+    moved = ((means - centres[labels]).square().sum() - noise).clamp_min(0) / (between + 1e-6)
+    return min(_MOST_MISFIT, (float(moved) * (freedom > 0) + _USUAL_MISFIT) / (freedom + 1))
+
+
+def _root(covariance: Tensor) -> Tensor:
+    """R with RᵀR = `covariance`, which may be singular."""
+    floor = 1e-5 * covariance.trace() / len(covariance) + 1e-12
+    steadied = covariance.double() + floor * torch.eye(len(covariance))
+    return torch.linalg.cholesky(steadied).T.float()
