@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,17 +30,26 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_SIDEWAYS = 5, 6, 7, 8
+_STRIP_PIXELS = 2**21
 
 
 class UnreadableError(TceemError):
     """Why an image cannot be read. The caller adds which image it is."""
 
 
+#: A part of an image: one image of 8 bits a channel, or a float image for each deeper channel.
+Bands = list[Image.Image]
+Box = tuple[int, int, int, int]
+
+
 class Decoded(NamedTuple):
-    #: One image of 8 bits a channel; or, with an `extent`, one float image for each channel.
-    bands: list[Image.Image]
-    #: Width and height in the file, which a draft has not kept.
+    #: What the caller has made of each strip, from top to bottom.
+    strips: list[Any]
+    #: Width and height: upright and cropped, or for a draft those in the file.
     size: tuple[int, int]
+    is_draft: bool = False
+    #: Only for an image of more than 8 bits.
     extent: Extent | None = None
     white_is_zero: bool = False
 
@@ -54,11 +64,16 @@ def holds_image(path: Path) -> bool:
         return False
 
 
-def decoded(source: Any, iris: Iris | None = None, draft: int | None = None) -> Decoded:
-    """`source` is a path, bytes or a PIL image. A JPEG may shrink to `draft` pixels a side."""
+def decoded(
+    source: Any, each: Callable[[Bands], Any], iris: Iris | None = None, draft: int | None = None
+) -> Decoded:
+    """`source` is a path, bytes or a PIL image. A JPEG may shrink to `draft` pixels a side.
+
+    `each` gets the image in strips, so that a large one is in memory only once.
+    """
     try:
         if isinstance(source, Image.Image):
-            return _decoded(source, source.size, iris)
+            return _decoded(source, each, iris)
         with _open(source) as image:
             if (pages := _pages(image)) > 1:
                 raise ValueError(
@@ -67,7 +82,9 @@ def decoded(source: Any, iris: Iris | None = None, draft: int | None = None) -> 
             size = image.size
             if draft and iris is None:
                 image.draft(None, (draft, draft))
-            return _decoded(image, size, iris, _low_bytes(image, source))
+            is_draft = image.size != size
+            found = _decoded(image, each, iris, _low_bytes(image, source))
+            return found._replace(size=size, is_draft=True) if is_draft else found
     except Image.UnidentifiedImageError:
         raise UnreadableError("not in a known image format; convert it to PNG or JPEG") from None
     except Exception as error:  # Pillow raises errors of any type on a damaged file
@@ -95,7 +112,7 @@ def _pages(image: Any) -> int:
     return len(full)
 
 
-def _low_bytes(image: Any, source: Any) -> np.ndarray | None:
+def _low_bytes(image: Any, source: Any) -> Image.Image | None:
     """Pillow keeps only the high bytes of 16-bit colour. The other byte order gives the low."""
     layouts = [tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in image.tile]
     if not (layouts and (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(layouts[0])))):
@@ -108,58 +125,83 @@ def _low_bytes(image: Any, source: Any) -> np.ndarray | None:
             tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
             for tile in again.tile
         ]
-        return np.asarray(again)
+        again.load()
+        return again
 
 
 def _decoded(
-    image: Image.Image, size: tuple[int, int], iris: Iris | None, low: np.ndarray | None = None
+    image: Image.Image,
+    each: Callable[[Bands], Any],
+    iris: Iris | None,
+    low: Image.Image | None = None,
 ) -> Decoded:
     image.load()
-    turn = _TURNS.get(image.getexif().get(Tag.Orientation, 1))
-
-    def placed(band: Image.Image) -> Image.Image:
-        return _cropped(band if turn is None else band.transpose(turn), iris)
-
-    tags = getattr(image, "tag_v2", {})
-    if (values := _deep_values(image, tags, low)) is None:
-        band = placed(image)
-        if band.has_transparency_data:
-            white = Image.new("RGBA", band.size, BACKGROUND)
-            band = Image.alpha_composite(white, band.convert("RGBA"))
-        return Decoded([band if band.mode in ("L", "RGB") else band.convert("RGB")], size)
-    if not np.isfinite(values).all():
-        raise ValueError("it has pixels that are NaN or infinite; replace them")
-    extent = Extent("float" if image.mode == "F" else "integer", *_extremes(values, image))
-    channels = np.atleast_3d(values).astype(np.float32).transpose(2, 0, 1)
-    bands = [placed(Image.fromarray(channel)) for channel in channels]
+    orientation, tags = image.getexif().get(Tag.Orientation), getattr(image, "tag_v2", {})
+    if low and image.mode == "RGBA" and image.getchannel("A").getextrema()[0] != 255:
+        low = None
+    left, top, right, bottom = _box(image.size[:: -1 if orientation in _SIDEWAYS else 1], iris)
+    size, strips, extremes, is_stretched = (right - left, bottom - top), [], [], True
+    rows = max(1, _STRIP_PIXELS // size[0])
+    for start in range(top, bottom, rows):
+        box = left, start, right, min(bottom, start + rows)
+        strip = _upright(image, orientation, box)
+        if (values := _deep_values(strip, tags, low and _upright(low, orientation, box))) is None:
+            strips.append(each([_opaque(strip)]))
+            continue
+        extremes += [float(values.min()), float(values.max())]
+        is_stretched = is_stretched and values.dtype.str[1:] == "u2" and not (values % 257).any()
+        channels = np.atleast_3d(values).astype(np.float32).transpose(2, 0, 1)
+        if not np.isfinite(extremes[-2:]).all():
+            raise ValueError("it has pixels that are NaN or infinite; replace them")
+        strips.append(each(list(map(Image.fromarray, channels))))
+    if not extremes:
+        return Decoded(strips, size)
+    # The whole 16 bits are certain where bytes were stretched to them, or a PGM states them.
+    if (is_stretched and any(extremes)) or (image.format, image.mode) == ("PPM", "I"):
+        extremes = [0, 65535]
+    extent = Extent("float" if image.mode == "F" else "integer", min(extremes), max(extremes))
     is_inverted = tags.get(Tag.PhotometricInterpretation) == 0 and image.mode != "L"
-    return Decoded(bands, size, extent, is_inverted)
+    return Decoded(strips, size, False, extent, is_inverted)
 
 
-def _deep_values(image: Image.Image, tags: Any, low: np.ndarray | None) -> np.ndarray | None:
+def _box(size: tuple[int, ...], iris: Iris | None) -> Box:
+    width, height = size
+    if iris is None:
+        return 0, 0, width, height
+    x, y, radius = iris
+    if not (0 <= x < width and 0 <= y < height and radius <= max(size)):
+        raise ValueError(f"the iris at ({x:g}, {y:g}), radius {radius:g}, lies outside the image")
+    reach = radius + IRIS_MARGIN
+    return round(x - reach), round(y - reach), round(x + reach), round(y + reach)
+
+
+def _upright(image: Image.Image, orientation: Any, box: Box) -> Image.Image:
+    """The part of `image` that lies in `box` once its EXIF orientation is undone."""
+    left, top, right, bottom = (box[1], box[0], box[3], box[2]) if orientation in _SIDEWAYS else box
+    if orientation in (2, 3, 7, 8):
+        left, right = image.width - right, image.width - left
+    if orientation in (3, 4, 6, 7):
+        top, bottom = image.height - bottom, image.height - top
+    if (left, top, right, bottom) != (0, 0, *image.size):
+        image = image.crop((left, top, right, bottom))
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(
+            Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA")
+        )
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _deep_values(image: Image.Image, tags: Any, low: Image.Image | None) -> np.ndarray | None:
     """The file's own numbers, unless they are plain bytes."""
-    if low is not None and (image.mode != "RGBA" or image.getchannel("A").getextrema()[0] == 255):
-        return (np.asarray(image).astype(np.uint16) * 256 + low)[..., :3]
+    if low is not None:
+        return (np.asarray(image).astype(np.uint16) * 256 + np.asarray(low))[..., :3]
     is_signed = tags.get(Tag.SampleFormat) == (2,)
     if image.mode == "L" and is_signed:
         return np.asarray(image).view(np.int8)
     if image.mode == "I" and tags and not is_signed:
         return np.asarray(image).view(np.uint32)
     return np.asarray(image) if image.mode[0] in "IF" else None
-
-
-def _extremes(values: np.ndarray, image: Image.Image) -> tuple[float, float]:
-    """The whole 16 bits where they are certain: a PGM states them, or bytes were stretched."""
-    low, high = float(values.min()), float(values.max())
-    is_stretched = high > 0 and values.dtype.str[1:] == "u2" and not (values % 257).any()
-    return (0, 65535) if is_stretched or (image.format, image.mode) == ("PPM", "I") else (low, high)
-
-
-def _cropped(image: Image.Image, iris: Iris | None) -> Image.Image:
-    if iris is None:
-        return image
-    x, y, radius = iris
-    if not (0 <= x < image.width and 0 <= y < image.height):
-        raise ValueError(f"the iris centre ({x:g}, {y:g}) lies outside the image")
-    reach = radius + IRIS_MARGIN
-    return image.crop((round(x - reach), round(y - reach), round(x + reach), round(y + reach)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from tceem_avalanche.data.decoding import UnreadableError, decoded
+from tceem_avalanche.data.decoding import Bands, UnreadableError, decoded
 from tceem_avalanche.data.depth import Extent, ranges_for, value_range
 from tceem_avalanche.data.formats import Format, required
 from tceem_avalanche.data.images import PHOTO_SIDE, SMALL_IMAGE, ImageFiles, ImageFormat, decode_all
@@ -33,22 +33,26 @@ class Inspected(NamedTuple):
 
 def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE) -> Inspected | str:
     try:
-        image = decoded(record.path, record.iris, draft)
+        image = decoded(record.path, _digest_and_colour, record.iris, draft)
     except UnreadableError as error:
         return f"{record} ({error})"
-    pixels = np.dstack([np.asarray(band) for band in image.bands])
+    digests, colours = zip(*image.strips, strict=True)
+    colour = max(colours) * (255 / max(image.extent.high, 1) if image.extent else 1)
+    digest = digests[0] if len(digests) == 1 else hashlib.sha256(repr(digests).encode()).hexdigest()
+    return Inspected(digest, image.size, image.is_draft, colour, image.extent)
+
+
+def _digest_and_colour(bands: Bands) -> tuple[str, float]:
+    pixels = np.dstack([np.asarray(band) for band in bands])
     step, colour = max(1, min(pixels.shape[:2]) // SMALL_IMAGE), 0.0
     if pixels.shape[2] > 1:
         red, green, blue = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32)
         colour = float(max(abs(red - green).max(), abs(blue - green).max()))
-        colour *= 255 / max(image.extent.high, 1) if image.extent else 1
     pixels = pixels if colour else pixels[..., :1]
-    if image.extent and (image.extent.low, image.extent.high) == (0, 65535):
-        pixels = (pixels / 257).round().astype(np.uint8) if not (pixels % 257).any() else pixels
-    digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
-    size = image.bands[0].size
-    is_draft = record.iris is None and sorted(size) != sorted(image.size)
-    return Inspected(digest, image.size if is_draft else size, is_draft, colour, image.extent)
+    if bands[0].mode == "F":  # which may be bytes stretched to 16 bits
+        narrow = (pixels / 257).clip(0, 255).astype(np.uint8)
+        pixels = narrow if (narrow * np.float32(257) == pixels).all() else pixels
+    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest(), colour
 
 
 def inspect_images(records: Sequence[Record]) -> list[Inspected]:

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.decoding import BACKGROUND, IRIS_MARGIN, UnreadableError, decoded
+from tceem_avalanche.data.decoding import BACKGROUND, IRIS_MARGIN, Bands, UnreadableError, decoded
 from tceem_avalanche.data.depth import FULL_RANGES, Ranges, value_range
 from tceem_avalanche.data.records import Iris, Record
 from tceem_avalanche.data.samples import LazyInputs
@@ -72,17 +72,16 @@ class ImageFormat:
 
     def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
         """`source` is a path, bytes or a PIL image. Raises `UnreadableError`."""
-        image = decoded(source, iris, self.draft)
-        bands, (black, white) = image.bands, (0.0, 255.0)
+        image = decoded(source, self._narrowed, iris, self.draft)
+        black, white = 0.0, 255.0
         if image.extent:
             try:
                 black, white = value_range(image.extent, self.ranges)
             except TceemError as error:
                 raise UnreadableError(str(error)) from None
-        elif self.channels == 1:
-            bands = [bands[0].convert("L")]
         if image.white_is_zero:
             black, white = white, black
+        bands = map(_joined, zip(*image.strips, strict=True))
         resized = [band.resize((self.width, self.height), _FILTER) for band in bands]
         # NumPy, not torch: this runs in many threads, each of which would start torch's own.
         values = np.dstack([np.asarray(band) for band in resized])
@@ -96,6 +95,18 @@ class ImageFormat:
             scaled -= np.reshape(self.mean, (-1, 1, 1))
             scaled /= np.reshape(self.std, (-1, 1, 1))
         return torch.from_numpy(scaled)
+
+    def _narrowed(self, bands: Bands) -> Bands:
+        """Pillow too resizes the width first, so the strips give exactly what the whole would."""
+        if self.channels == 1 and bands[0].mode == "RGB":
+            bands = [bands[0].convert("L")]
+        return [band.resize((self.width, band.height), _FILTER) for band in bands]
+
+
+def _joined(strips: Sequence[Image.Image]) -> Image.Image:
+    return (
+        strips[0] if len(strips) == 1 else Image.fromarray(np.vstack(list(map(np.array, strips))))
+    )
 
 
 def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:

@@ -8,6 +8,7 @@ import torch
 from PIL import Image, ImageOps
 
 from tceem_avalanche import TceemError
+from tceem_avalanche.data import decoding
 from tceem_avalanche.data.formats import combined
 from tceem_avalanche.data.image_list import inspect_images
 from tceem_avalanche.data.images import ImageFormat
@@ -96,7 +97,8 @@ def learned(folder, writers, known=None):
 
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("name", WRITERS)
-def test_every_kind_of_file_gives_the_same_pixels(name, channels, tmp_path):
+def test_every_kind_of_file_gives_the_same_pixels(name, channels, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_STRIP_PIXELS", 100 * channels**2)
     known = ImageFormat(channels, 20, 24, ranges={})
     shape, inputs = learned(tmp_path, {name: WRITERS[name]}, known)
     expected = torch.tensor(GREY / 255).float().expand(channels, -1, -1)
@@ -109,11 +111,17 @@ def test_every_kind_of_file_gives_the_same_pixels(name, channels, tmp_path):
         assert known.decode(tmp_path / name).equal(inputs[0])
 
 
+@pytest.mark.parametrize("ending", ["png", "tiff"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_orientation_is_undone_as_pillow_does_it(orientation, tmp_path):
-    saved(GREY[:, :20], exif=exif(orientation))(file := tmp_path / "a.png")
-    expected = np.asarray(ImageOps.exif_transpose(Image.open(file)))
-    np.testing.assert_allclose(ImageFormat(1, 20, 20).decode(file)[0] * 255, expected, atol=1e-3)
+def test_strips_give_what_pillow_makes_of_the_whole(orientation, ending, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_STRIP_PIXELS", 70)
+    pixels = np.random.default_rng(0).integers(256, size=(20, 24, 3), dtype=np.uint8)
+    saved(pixels, exif=exif(orientation))(file := tmp_path / f"a.{ending}")
+    whole = ImageOps.exif_transpose(Image.open(file))
+    for iris, part in (None, whole), ((12, 5, 2), whole.crop((5, -2, 19, 12))):
+        expected = np.asarray(part.resize((9, 7), Image.Resampling.BILINEAR)).transpose(2, 0, 1)
+        found = ImageFormat(3, 7, 9).decode(file, iris)
+        np.testing.assert_allclose(found * 255, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [np.int8, np.int16, np.float32])
@@ -179,12 +187,6 @@ def test_copies_are_told_by_their_pixels(tmp_path):
         write(tmp_path / name)
     data = Labelled.of_images([Record(tmp_path / name) for name in writers])
     assert data.groups().tolist() == [0, 0, 0, 1, 1, 1, 2]
-
-
-def test_the_iris_is_cropped_at_its_radius_and_five(tmp_path):
-    Image.fromarray(GREY).save(tmp_path / "eye.png")
-    found = ImageFormat(1, 14, 14).read(Record(tmp_path / "eye.png", iris=(12, 9, 2)))
-    np.testing.assert_allclose(found[0] * 255, GREY[2:16, 5:19], atol=1e-3)
 
 
 def test_all_bad_files_are_listed_with_their_rows(tmp_path):
