@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tceem_avalanche.data.cells import Column, is_ambiguous
-from tceem_avalanche.data.roles import names_identifier, names_subject
+from tceem_avalanche.data.roles import names_identifier, names_subject, plain
 from tceem_avalanche.data.table_files import Columns, ambiguity
 
 NUMBER, CATEGORY = "number", "category"
-IDENTIFIER, DATE, LABEL_AGAIN = "an identifier or free text", "a date", "the label again"
+IDENTIFIER, DATE, LABEL_AGAIN = "an identifier or free text", "a date or time", "the label again"
 #: With fewer rows, distinct values are no sign of an identifier.
 _ENOUGH_ROWS = 20
 _FEW_VALUES = 32
@@ -18,6 +18,10 @@ _DATE = re.compile(
     r"([0-9]{4}([-/.])[0-9]{1,2}\2[0-9]{1,2}|[0-9]{1,2}([-/. ])(\w{1,9})\3[0-9]{2,4})([ t].*)?"
     r"|[0-9]{1,2}:[0-9]{2}(:[0-9.,]+)?( [ap]m)?"
 )
+#: Headers of a point in time, which may be written as a number. Every later row lies beyond it.
+_MOMENT = re.compile("date|datetime|unixtime|(created|updated|recorded)(at|on)|.*timestamp.*")
+_TIME = re.compile("(time|t|ts|epoch)(s|ms|sec|seconds)?")
+_REMARK = re.compile("notes|remarks?|comments?|description")
 _FRACTION = re.compile(r"[+-]?[0-9]*[.,][0-9]*[1-9][0-9]*([eE][+-]?[0-9]+)?")
 #: A number with a unit, a currency or a bound, or one whose marks cannot be read.
 _DRESSED_NUMBER = re.compile(r"[^\w#]{0,3}[0-9][0-9.,' ]*(e[+-]?[0-9]+)?[^0-9]{0,6}")
@@ -42,8 +46,11 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
         codes, texts = column.categories()
         if 1 < len(texts) == labels.max() + 1 == len(np.unique(codes * count + labels)):
             return Kind(LABEL_AGAIN)
-    if header.casefold() == "date":  # which a spreadsheet may have made a number
+    numbers, is_text = column.numbers()
+    if _MOMENT.fullmatch(name := plain(header)) or (_TIME.fullmatch(name) and _rises(numbers)):
         return Kind(DATE)
+    if _REMARK.fullmatch(name) and (is_text.any() or np.isnan(numbers).all()):
+        return Kind(IDENTIFIER)
     first = column.texts(slice(100))
     if names_identifier(header) and not any(map(_FRACTION.fullmatch, first)):
         distinct = len(np.unique(column.values))
@@ -57,7 +64,6 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
             )
             return Kind(CATEGORY, doubt * (distinct > _FEW_VALUES))
         return Kind(CATEGORY)
-    numbers, is_text = column.numbers()
     if is_text.any():
         return _kind_of_text(header, table, is_text)
     if _counts_rows(column, numbers):
@@ -70,15 +76,16 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
 
 
 def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
-    """Whole numbers so dense that measured ones would repeat. Timestamps are too large."""
-    if (
-        column.distinct is not None
-        or column.values.dtype.kind == "f"
-        or len(numbers) < _ENOUGH_ROWS
-    ):
+    """Whole numbers that rise from row to row, or are so dense that measured ones would repeat."""
+    if column.distinct is not None or column.values.dtype.kind == "f":
         return False
-    is_dense = np.ptp(numbers) < 2 * len(numbers) and numbers.max() < 1e8
-    return bool(is_dense and len(np.unique(numbers)) == len(numbers))
+    is_dense = len(numbers) >= _ENOUGH_ROWS and np.ptp(numbers) < 2 * len(numbers)
+    return _rises(numbers) or bool(is_dense and len(np.unique(numbers)) == len(numbers))
+
+
+def _rises(numbers: np.ndarray) -> bool:
+    """In nearly every row: a count may start again with each domain or class."""
+    return len(numbers) >= _ENOUGH_ROWS and bool((numbers[1:] > numbers[:-1]).mean() > 0.9)
 
 
 def _kind_of_text(header: str, table: Columns, is_text: np.ndarray) -> Kind:

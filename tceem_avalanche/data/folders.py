@@ -15,6 +15,7 @@ from tceem_avalanche.data.records import (
     split_name,
     split_names,
     surely_split,
+    words,
 )
 from tceem_avalanche.errors import TceemError
 
@@ -60,6 +61,11 @@ def folder_domain(path: Path, name: str) -> list[Record]:
     records = []
     for file, folders in places.items():
         split = outer.get(folders[0], "") if folders else ""
+        if split and len(folders) == 1:
+            raise TceemError(
+                f"{file} is in no class folder of its split. Sort the images of {file.parent} "
+                "into class folders, or move that folder away."
+            )
         if not (rest := folders[bool(split) :]):
             raise TceemError(
                 f"{file} is in no class folder of the domain {name!r}. If {name!r} is a class, "
@@ -126,7 +132,11 @@ def folder_domains(path: Path) -> list[Record]:
     names = [name for name in folders if next(image_files(path / name, above), None)]
     if not names:
         raise TceemError(f"There are no images in folders of {path}. Arrange them as {_LAYOUTS}.")
-    if _divide(splits := split_names(names)):
+    splits = split_names(names)
+    # Such as train beside test_external, or beside one other folder: as domains, both would train.
+    others = [name for name in names if splits.get(name) != TRAIN]
+    is_paired = len(others) == 1 or any(surely_split(w) for name in others for w in words(name))
+    if _divide(splits) or (TRAIN in splits.values() and is_paired):
         records = folder_domain(path, path.resolve().name)
         if list(splits.values()).count(TRAIN) > 1 or len(repeated_folders(records)) > 1:
             raise TceemError(

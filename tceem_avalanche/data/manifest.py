@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 from tceem_avalanche.data.decoding import holds_image
 from tceem_avalanche.data.records import IMAGE_ENDING, Iris, Record, split_name
@@ -56,9 +57,9 @@ def is_manifest(file: Path) -> bool:
     position = find_roles(sheet.header, str(file), {"path": PATH_HEADERS})["path"]
     if plain(sheet.header[position]) == "path" or not (row := next(sheet.rows(), None)):
         return True
-    path = (sheet.cells(row[1]) + [""] * position)[position].replace("\\", "/")
+    path = (sheet.cells(row[1]) + [""] * position)[position]
     is_likely = not path or (IMAGE_ENDING.search(path) and len(sheet.header) <= _WIDEST_GUESSED)
-    return bool(is_likely) or holds_image(file.parent / path)
+    return bool(is_likely) or holds_image(_located(file.parent, path))
 
 
 def read_manifest(file: Path, labelled: bool = True) -> list[Record]:
@@ -89,8 +90,15 @@ def read_manifest(file: Path, labelled: bool = True) -> list[Record]:
             raise TceemError(f"{place} has no path. Fill it in, or remove the row.")
         iris = _iris([cells[n][row] if n in cells else "" for n in ("x", "y", "radius")], place)
         names = {role: column[row] for role, column in described.items()}
-        records.append(Record(file.parent / path.replace("\\", "/"), **names, iris=iris, row=place))
+        records.append(Record(_located(file.parent, path), **names, iris=iris, row=place))
     return records
+
+
+def _located(folder: Path, text: str) -> Path:
+    """macOS takes an accent and its letter for the same name whether they are joined or not."""
+    text = text.replace("\\", "/")
+    forms = () if text.isascii() else (text, normalize("NFC", text), normalize("NFD", text))
+    return folder / next((form for form in forms if (folder / form).exists()), text)
 
 
 def _sheet(file: Path) -> Sheet:

@@ -31,7 +31,9 @@ HEADERS: Headers = {
         "(case|lesion|specimen|slide|video|clip|recording|sequence|group)id",
     ),
 }
-_MAY_BE_SPLIT = "set|subset|partition|phase|usage|fold|mode|stage|dataset|part|use|purpose"
+_MAY_BE_SPLIT = (
+    "set|subset|partition|phase|usage|fold|mode|stage|dataset|part|use|purpose|group|role"
+)
 #: How programs and spreadsheets write that a value is missing. "None" is too often a class.
 _MISSING = re.compile(r"|NA|na|(?i:n/a|n\.a\.|nan|nat|null|<na>|\\n|\?|#[a-z/0]+[!?]|#n/a)")
 _YES, _NO = {"1", "1.0", "true", "yes", "y", "x"}, {"", "0", "0.0", "false", "no", "n"}
@@ -54,7 +56,8 @@ def names_subject(header: str) -> bool:
 def names_identifier(header: str) -> bool:
     """Such as id, sampleID, row_number and the index that pandas saves."""
     whole = (
-        f"(index|idx|unnamed[0-9]*|level0|no|nr|(row|record|serial|sample|item|file|image){_ID}"
+        f"(index|idx|unnamed[0-9]*|level0|no|nr|(row|record|serial|sample|item|file|image){_ID}+"
+        "|[pu]id|(customer|order|session|device|machine|sensor)id|serial|barcode"
         "|rownames|file|filepath|image|img)?"
     )
     if header == "NO":  # the gas
@@ -115,7 +118,7 @@ def _as_split(header: str, cells: Sequence[str]) -> list[str] | None:
     kinds = set(splits.values())
     is_mostly = 2 * sum(filled[cell] for cell in splits) > len(cells) - counts[""]
     if re.fullmatch(_MAY_BE_SPLIT, plain(header)):
-        return list(cells) if is_mostly or {TRAIN, TEST} <= kinds else None
+        return list(cells) if is_mostly or TEST in kinds else None
     return list(cells) if is_mostly and TRAIN in kinds and len(kinds) > 1 else None
 
 
@@ -138,7 +141,8 @@ def checked_roles(
             if role == "split" and not is_absent and cell not in splits:
                 raise TceemError(
                     f"{place(list(cells).index(cell))} has the split {name!r}. Use train, "
-                    "validation, test, test-known or test-unknown."
+                    "validation, test, test-known or test-unknown, or give that column a header "
+                    "that says what else it is."
                 )
             names[cell] = "" if is_absent else splits.get(cell, name)
         result[role] = [names[cell] for cell in cells]

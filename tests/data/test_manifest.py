@@ -44,6 +44,7 @@ def test_variants_read_alike(variant, tmp_path):
         (b"path,label\n1.png,a\n2.png,#N/A", "row 3 has the label '#N/A'"),
         (b"path,label,domain\n1.png,a,x\n2.png,a,", "row 3 has no domain"),
         (b"path,label,phase\n1.png,a,train\n2.png,a,test\n3.png,a,tset", "row 4 has the split"),
+        (b"path,label,part\n1.png,a,fit\n2.png,a,fit\n3.png,a,test", "row 2 has the split 'fit'"),
         (b"path,label,a,b\n1.png,a,train,test\n2.png,a,test,train", "both 'a' and 'b'"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a,\n', "row 2 opens a double quote"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a\n3.png,a,5"\n', "row 2 opens a double quote"),
@@ -96,3 +97,12 @@ def test_a_name_that_starts_like_a_comment_is_a_row(tmp_path):
     (tmp_path / "# 2.png").touch()
     records = read(tmp_path, "path\n#1.png\n# 2.png\n# a remark", labelled=False)
     assert [record.path.name for record in records] == ["#1.png", "# 2.png"]
+
+
+@pytest.mark.parametrize(
+    "names", [("caf\u00e9.png", "cafe\u0301.png"), ("e\u0301.png", "\u00e9.png")]
+)
+def test_a_path_is_found_in_either_unicode_form(names, tmp_path):
+    (tmp_path / names[0]).touch()
+    (tmp_path / "m.csv").write_bytes(f"path,label\n{names[1]},a\n".encode())
+    assert read_manifest(tmp_path / "m.csv")[0].path.samefile(tmp_path / names[0])

@@ -147,6 +147,9 @@ def test_identifiers_dates_and_the_label_again_are_no_inputs(capsys):
         on=rows % 5 == 0,
         date=45300 + rows // 2,
         Id=rows / 8,
+        timestamp=1_700_000_000 + rows * 37 % 60,
+        time=rows % 30 / 100,
+        Remarks=np.where(rows % 10 == 1, "failed twice", ""),
     )
     kinds = {column["name"]: column["kind"] for column in encoded(table)[0].columns}
     assert kinds == {
@@ -156,6 +159,8 @@ def test_identifiers_dates_and_the_label_again_are_no_inputs(capsys):
     assert "'sampleID'" in capsys.readouterr().err
     with pytest.raises(TceemError, match="'sample' numbers the rows"):
         encoded(frame(sample=rows[::-1] + 100))
+    with pytest.raises(TceemError, match="'ticket' numbers the rows"):
+        encoded(frame(ticket=40_000_000 + rows**3))
     with pytest.raises(TceemError, match="'visit_id' looks like an identifier that rows share"):
         encoded(frame(100, visit_id=np.arange(100) // 2))
 

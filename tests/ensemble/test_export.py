@@ -48,7 +48,7 @@ def readings(seed, count=200):
     random, is_faulty = np.random.default_rng(seed), np.arange(count) % 2
     columns = {
         "volts": 230 + 3 * (is_faulty + random.normal(size=count)),
-        "time": 1.7e9 + 100 * (is_faulty + random.normal(size=count)),
+        "hertz": 1.7e9 + 100 * (is_faulty + random.normal(size=count)),
         "site": np.array(["North", "Straße", " south"])[is_faulty + random.integers(2, size=count)],
     }
     table = pd.DataFrame(columns).mask(random.random((count, 3)) < 0.05)

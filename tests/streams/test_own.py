@@ -115,6 +115,8 @@ def test_a_class_may_be_named_like_a_split(folders, tmp_path):
     ("folders", "message"),
     [
         (["a/train/cat", "a/extra/cat"], "unclear what 'extra'"),
+        (["train/cat", "unseen/cat"], "unclear what 'unseen'"),
+        (["train/cat", "test_x/cat", "test_y/cat"], "unclear what 'test_x'"),
         (["train/cat", "test/cat", "more/cat"], "unclear what 'more'"),
         (["a/fit/cat", "a/fit/dog", "a/check/cat", "a/check/dog"], "unclear whether"),
         (["a/train", "a/test"], "no class folder"),
