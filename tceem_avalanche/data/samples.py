@@ -200,6 +200,15 @@ class Samples:
         part._cache, part._memo, part.held_out = None, {}, None
         return part
 
+    def at_most(self, count: int) -> Self:
+        """About `count` of the samples at the most, in order. Only the large classes lose any."""
+        if len(self) <= count:
+            return self
+        members = [torch.where(self.labels == label)[0] for label in self.classes]
+        each = max(count // len(members), 100)
+        picked = [rows[:: -(-len(rows) // each)] for rows in members]
+        return self.subset(torch.cat(picked).sort().values)
+
     def chunks(self, size: int) -> Iterator[Self]:
         if torch.compiler.is_exporting() or len(self) <= size:
             yield self

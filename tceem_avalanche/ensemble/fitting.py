@@ -250,8 +250,7 @@ def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) 
     """None where the features make so few errors that no expert could be plainly better."""
     if len(view.classes) > 1 and not is_plainly_worse(error or 0.0, 0.0, math.inf):
         return None
-    some = view.subset(torch.randperm(len(view))[:_TRIAL_ROWS])
-    rest, held_out = some.split()
+    rest, held_out = view.at_most(_TRIAL_ROWS).split()
 
     def beats(candidate: Expert) -> bool:
         return is_plainly_worse(error or 0.0, candidate.error_on(held_out), len(held_out))

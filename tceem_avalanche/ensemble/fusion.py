@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.options import Count, NonNegative
+from tceem_avalanche.options import Count, Index, NonNegative
 from tceem_avalanche.state import Component
 
 #: Stands for log 0, and keeps every sum and difference finite.
@@ -38,6 +38,9 @@ class Fusion(Component):
     uses_readout = False
     #: How many of the best tasks must be scored in full; the others may get no weight.
     tasks_needed: float = math.inf
+    #: Past this many tasks the temperature falls in proportion, or the small weights of many wrong
+    #: tasks would add up. 0 for never.
+    crowd = 0
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         """(n, T); their softmax is the membership."""
@@ -58,8 +61,8 @@ class Calibrated(Fusion):
 
     tasks_needed = 2
 
-    def __init__(self, weight: NonNegative = 2.0) -> None:
-        self.weight = weight
+    def __init__(self, weight: NonNegative = 2.0, crowd: Index = 10) -> None:
+        self.weight, self.crowd = weight, crowd
 
     def task_logits(self, evidence: Evidence) -> Tensor:
         return evidence.logits

@@ -39,6 +39,8 @@ class Panel(Component):
         self.familiarities = Familiarities(tests, self.classes.device)
         self.shortlist = Shortlist.among(self.tasks, fusion)
         self.has_readout = fusion.uses_readout and all(task.statistics for task in self.tasks)
+        if fusion.crowd and not self.has_readout:
+            self.temperature /= max(1, len(self.places) / fusion.crowd)
 
     @cached_property
     def readout(self) -> Readout | None:

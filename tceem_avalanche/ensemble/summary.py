@@ -45,6 +45,9 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
 def _retained(records: TaskSet, needs: list[str]) -> list[str]:
     kept = ["expert weights", "means and directions of the features", "ranks of held-out scores"]
     kept += ["a low-rank Gaussian of each class's inputs"] * any(t.sketches for t in records.tasks)
+    kept += ["the means of clusters of at least 5 samples"] * any(
+        t.statistics for t in records.tasks
+    )
     if personal := [text for need, text in _PERSONAL.items() if need in needs]:
         return kept + personal
     selector = records.routing.selector

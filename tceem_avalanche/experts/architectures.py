@@ -169,7 +169,8 @@ class AutoExpert(Architecture):
 
     def chosen_for(self, samples: Samples) -> Architecture:
         if self.features is None and input_kind(samples.first.shape) != "photo":
-            return MLP()
+            # On a table, a narrow network is as accurate in a quarter of the time.
+            return MLP(128) if len(samples.shape) <= 1 and samples.first.numel() <= 256 else MLP()
         return LinearHead(self.features or "timm")
 
 

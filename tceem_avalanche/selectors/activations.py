@@ -29,7 +29,7 @@ class Activations(InDomainModel):
         self.rank = rank
 
     def fit(self, samples: View) -> None:
-        samples = samples.subset(torch.randperm(len(samples))[:_ROWS].sort().values)
+        samples = samples.at_most(_ROWS)
         # Padding would change the means over positions.
         self.convolutions = -1 not in samples.shape
         rows, widths = self._read(samples)

@@ -6,6 +6,9 @@ from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.selectors.subspace import Subspace
 from tceem_avalanche.selectors.view import View
 
+#: More rows of a table than this tell no more about which ones are usual.
+_TABLE_ROWS = 6000
+
 
 def is_columns(extractor: object, shape: tuple[int, ...]) -> bool:
     """Whether the features of inputs of this shape are a table's columns, each in its own unit."""
@@ -25,6 +28,7 @@ class AutoSelector(Subspace):
 
     def fit(self, samples: View) -> None:
         if is_columns(samples.extractor, samples.shape):
+            samples = samples.at_most(_TABLE_ROWS)
             columns, self.shortlist = samples.features, False
             # A constant column has no deviation, so a tenth of its value stands in.
             is_constant = (columns == columns[0]).all(0)

@@ -60,6 +60,8 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
         quantiles = tensors[calibration.pop("quantiles")["tensor"]]
         tests = [_familiarity(document, tensors, quantiles, task["size"])] if len(quantiles) else []
         calibration["familiarities"] = {"tuple": tests}
+    for calibrated in _states(document, "fusions", "calibrated"):
+        calibrated["crowd"] = 0
     for moments in _states(document, "parts", "moments"):
         moments |= {name: {"array": moments[name]["tensor"]} for name in ("mean", "covariance")}
     for name in "tuned", "paper":

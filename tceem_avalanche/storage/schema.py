@@ -99,7 +99,7 @@ FIELDS = {
     },
     "fusions": {
         **dict.fromkeys(["direct", "hard", "paper", "product", "softmax"], ""),
-        **dict.fromkeys(["calibrated", "shared"], "weight"),
+        **dict.fromkeys(["calibrated", "shared"], "weight crowd"),
         "top-k": "k",
     },
     "objectives": {

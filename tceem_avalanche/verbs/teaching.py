@@ -12,7 +12,7 @@ from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, inference, merging
-from tceem_avalanche.ensemble.class_names import with_classes
+from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.missing import Filler, completed
 from tceem_avalanche.ensemble.model import ExpertEnsemble
@@ -24,6 +24,8 @@ from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.seeding import seeded
+
+_TRIAL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def _trial(
         # Tuning a second extractor would double the time.
         whose, wrong = "Its expert's held-out", expert.error_on(held_out)
     else:
-        trial = fitting.with_task(records, name, rest, expert, seed)
+        trial = fitting.with_task(records, name, rest.at_most(_TRIAL_ROWS), expert, seed)
         found = inference.predict(trial, held_out).labels
         whose, wrong = "Held-out", float((found != held_out.labels).float().mean())
     return f"{whose} accuracy: {100 * (1 - wrong):.1f}% of {len(held_out)}."
@@ -148,7 +150,7 @@ def _trial(
 def _changes(before: TaskSet, classes: list[str]) -> list[str]:
     """Names that do not match are easily overlooked, as with ok and cracked for good and defect."""
     known = sorted({number for task in before.tasks for number in task.classes.tolist()})
-    earlier = [(before.class_names or list(map(str, range(before.num_classes))))[n] for n in known]
+    earlier = [names_of(before)[n] for n in known]
     new, lacking = (
         [c for c in classes if c not in earlier],
         [c for c in earlier if c not in classes],

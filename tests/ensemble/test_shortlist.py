@@ -95,3 +95,11 @@ def test_an_exported_model_gives_the_same_answers(ensemble, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["membership"], {"inputs": inputs.numpy()})
     torch.testing.assert_close(torch.tensor(found), ensemble.membership(inputs), atol=1e-3, rtol=0)
+
+
+def test_the_temperature_falls_in_proportion_past_ten_tasks(in_full):
+    soft = copy.copy(in_full)
+    soft.fusion = ExpertEnsemble(fusion="calibrated:crowd=0").fusion
+    inputs = (INPUTS + INPUTS.flip(0)) / 2
+    expected = soft.membership(inputs) ** (TASKS / 10)
+    torch.testing.assert_close(in_full.membership(inputs), expected / expected.sum(1, keepdim=True))
