@@ -79,8 +79,9 @@ class _Linear(TorchFunctionMode):
         return (self.product if is_ours else function)(*args, **(kwargs or {}))
 
 
-def _rounded(*tensors: Any) -> Tensor:
-    return F.linear(*(t if t is None else t.bfloat16() for t in tensors)).float()
+def _rounded(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    bias = None if bias is None else bias.bfloat16()
+    return F.linear(inputs.bfloat16(), weight.bfloat16(), bias).float()
 
 
 def _onednn(inputs: Tensor, *weights: Any) -> Tensor:

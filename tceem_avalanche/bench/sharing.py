@@ -9,6 +9,7 @@ from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.evaluation.quiet import SilentLogger
+from tceem_avalanche.features.pretrained import backbone_among
 from tceem_avalanche.strategy import TaskConditionedEnsemble
 from tceem_avalanche.strategy.draft import Draft
 
@@ -28,7 +29,11 @@ class SharingEnsemble(TaskConditionedEnsemble):
         return self.seed, draft.name, json.dumps(settings, sort_keys=True, default=str)
 
     def _expert_key(self, draft: Draft) -> Hashable:
-        return self._key(draft, "selector", "features", "fusion", "code")
+        # An expert that names no backbone stands on the selector's.
+        features = draft.architecture.features if draft.architecture else None
+        backbone = backbone_among(features.stages if features else ())
+        key = self._key(draft, "selector", "features", "fusion", "code")
+        return key, backbone and backbone.key
 
     def _prepare(self, draft: Draft) -> None:
         super()._prepare(draft)

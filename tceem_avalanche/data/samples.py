@@ -96,6 +96,11 @@ class Samples:
         return self.labels.unique()
 
     @property
+    def whole(self) -> "Samples":
+        """The samples that hold the features of these: themselves, or what they are a subset of."""
+        return self if self._whole is None else self._whole[0]
+
+    @property
     def first(self) -> Tensor:
         """One input, to tell shape and type by."""
         return self.take(torch.tensor([0]))[0]

@@ -19,8 +19,6 @@ from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.selectors.view import View
 
-#: An expert with less weight than this is not run; it counts as undecided among its classes.
-MIN_WEIGHT = 1e-5
 #: A task joins the shortlist if the readout puts it within so many nats of the best.
 _IN_THE_RUNNING = 6
 #: The rows in one pass. Among many tasks, long passes are faster.
@@ -96,12 +94,15 @@ class Pass:
             fusion = Blend(self.reading, is_table)
             evidence = fusion.informed(evidence, routes)
         log_membership = fusion.task_logits(evidence).log_softmax(1)
-        wanted = (log_membership > math.log(MIN_WEIGHT)) & fusion.uses_experts
-        votes = fusion.votes(self.expert_votes(wanted), evidence)
+        leads = self.panel.leads
+        experts = self.expert_votes(leads.wanted(self.places, log_membership) & fusion.uses_experts)
+        votes = fusion.votes(experts, evidence)
         log_probs = calibrated = mix(log_membership, votes)
         if isinstance(fusion, Blend):
             log_probs = calibrated = fusion.answer(log_probs)
-        elif not isinstance(fusion, Calibrated):
+        if isinstance(fusion, Blend | Calibrated):
+            log_probs = calibrated = leads.followed(self.places, log_probs, log_membership, experts)
+        else:
             # Other rules' weights say nothing of how sure the routing is.
             calibrated = mix(evidence.logits.log_softmax(1), votes)
         best = log_probs.argmax(1, keepdim=True)

@@ -1,5 +1,6 @@
 """Distilling several tasks' experts into one, without their data."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -12,7 +13,8 @@ from torch.nn import functional as F
 from tceem_avalanche.ensemble.calibration import Calibration
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.errors import TceemError, TceemWarning, unknown_name
+from tceem_avalanche.experts.adapters import Adapted, Adapter
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.modules import (
     Head,
@@ -49,6 +51,14 @@ def merged(
     name = name or "+".join(dict.fromkeys(task.name for task in tasks))
     _require_mergeable(records, tasks, name, recipe)
     architecture = tasks[0].architecture if make_student is None else None
+    if adapted := [task.name for task in tasks if isinstance(task.expert, Adapted)]:
+        warnings.warn(
+            f"Merging drops the adapters of {', '.join(adapted)}, which only their images could "
+            "train again. The merged expert is a head on the frozen features.",
+            TceemWarning,
+            stacklevel=2,
+        )
+    architecture = architecture.head() if isinstance(architecture, Adapter) else architecture
     if (make_student := make_student or architecture) is None:
         raise TceemError("These experts are of your own class. Pass its factory as expert.")
     classes = torch.cat([task.classes for task in tasks]).unique()

@@ -8,6 +8,7 @@ import torch
 from tceem_avalanche.ensemble.calibration import shared_temperature
 from tceem_avalanche.ensemble.familiarity import Familiarities
 from tceem_avalanche.ensemble.fusion import Fusion
+from tceem_avalanche.ensemble.leads import Leads
 from tceem_avalanche.ensemble.shortlist import Shortlist
 from tceem_avalanche.ensemble.standby import as_answering
 from tceem_avalanche.ensemble.task import Task
@@ -37,6 +38,7 @@ class Panel(Component):
         self.class_temperature = shared_temperature(c.class_temperature for c in calibrations)
         tests = [calibration.familiarities for calibration in calibrations]
         self.familiarities = Familiarities(tests, self.classes.device)
+        self.leads = Leads(self.tasks)
         self.shortlist = Shortlist.among(self.tasks, fusion)
         self.has_readout = fusion.uses_readout and all(task.statistics for task in self.tasks)
         if fusion.crowd and not self.has_readout:

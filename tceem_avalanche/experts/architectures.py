@@ -89,6 +89,8 @@ class LinearHead(Architecture):
     """A linear head on a frozen backbone that all tasks and the selector share."""
 
     training: ClassVar[dict[str, Any]] = {"batch": 32}
+    #: Set by the expert `auto`: a task also gets adapters, if they pay.
+    tries_adapters = False
 
     def __init__(self, features: str | Features = "timm") -> None:
         self.features = as_features(features)
@@ -156,7 +158,7 @@ class OwnExpert(Architecture):
 
 class AutoExpert(Architecture):
     """A head on `features`, or on the ensemble's backbone. Else it follows the input: a head on
-    frozen DINOv2-small for photos, and the MLP for the rest.
+    frozen DINOv2-small for photos, and the MLP for the rest. A head gets adapters where they pay.
     """
 
     def __init__(self, features: str | Features | None = None) -> None:
@@ -171,7 +173,9 @@ class AutoExpert(Architecture):
         if self.features is None and input_kind(samples.first.shape) != "photo":
             # On a table, a narrow network is as accurate in a quarter of the time.
             return MLP(128) if len(samples.shape) <= 1 and samples.first.numel() <= 256 else MLP()
-        return LinearHead(self.features or "timm")
+        head = LinearHead(self.features or "timm")
+        head.tries_adapters = True
+        return head
 
 
 class NoExpert(Architecture):

@@ -1,6 +1,7 @@
 """A frozen timm model as features."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.devices import fast_products
+from tceem_avalanche.devices import fast_products, product_type
 from tceem_avalanche.features.backbone import (
     Preprocess,
     check_timm_name,
@@ -19,6 +20,7 @@ from tceem_avalanche.features.backbone import (
 from tceem_avalanche.features.base import Features, as_floats
 from tceem_avalanche.features.transformer import (
     is_splittable,
+    pooled_features,
     tail_blocks,
     tail_features,
     trunk_tokens,
@@ -28,6 +30,7 @@ from tceem_avalanche.state import weights_digest
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 112
+TOKEN_BYTES = 2**29
 
 
 class Timm(Features):
@@ -46,6 +49,8 @@ class Timm(Features):
 
     batch_size = 32
     network: nn.Sequential
+    #: Whether adapters will want the trunk's tokens too. It changes no result, and is not saved.
+    keeps_tokens = False
 
     def __init__(
         self,
@@ -79,7 +84,7 @@ class Timm(Features):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 self.network = self._build(self.pretrained).to(samples.device)
-            self.middle = self.middle and is_splittable(self.network[1])
+            self.middle = self.middle and self.has_tail
             scale_for(samples, self.network)
         return self
 
@@ -92,12 +97,65 @@ class Timm(Features):
         return next((other for other in known if type(other) is type(self) and agrees(other)), self)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        preprocess, model = self.network
+        if self.has_tail:
+            return self.tail(self.trunk(inputs))
         with fast_products(inputs.device, self.precision == "auto"):
-            if not self.middle:
-                return F.normalize(self.network(inputs))
-            tokens = trunk_tokens(model, preprocess(inputs))
-            return tail_features(model, tail_blocks(model), tokens)
+            return F.normalize(self.network(inputs))
+
+    @torch.no_grad()
+    def read(self, samples: Samples) -> Tensor:
+        if self.keeps_tokens and self._has_room(samples):
+            return torch.cat(list(map(self.tail, self.token_batches(samples))))
+        return super().read(samples)
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether the model comes apart into `trunk` and `tail`."""
+        return is_splittable(self.network[1])
+
+    def trunk(self, inputs: Tensor) -> Tensor:
+        """The tokens that enter the last blocks, in the type of the products."""
+        (preprocess, model), may_round = self.network, self.precision == "auto"
+        with fast_products(inputs.device, may_round):
+            tokens = trunk_tokens(model, preprocess(inputs.float()))
+        return tokens.to(product_type(inputs.device, may_round))
+
+    def tail(self, tokens: Tensor, blocks: Sequence[nn.Module] = ()) -> Tensor:
+        """The features of the trunk's `tokens`. Other `blocks` may take the last ones' place."""
+        model, read = self.network[1], tail_features if self.middle else pooled_features
+        with fast_products(tokens.device, self.precision == "auto"):
+            return read(model, blocks or tail_blocks(model), tokens.float())
+
+    def tokens(self, samples: Samples) -> Tensor:
+        """The trunk's output, which the samples remember if there is room."""
+        trunk = _Trunk(self)
+        return samples.features_of(trunk) if self._has_room(samples) else trunk.read(samples)
+
+    def token_batches(self, samples: Samples) -> Iterable[Tensor]:
+        if torch.compiler.is_exporting():
+            return [self.tokens(samples)]
+        if self._has_room(samples):
+            return self.tokens(samples).split(self.batch_size)
+        return map(self.trunk, samples.batches(self.batch_size))
+
+    @contextmanager
+    def keeping_tokens(self) -> Iterator[None]:
+        before, self.keeps_tokens = self.keeps_tokens, True
+        try:
+            yield
+        finally:
+            self.keeps_tokens = before
+
+    @property
+    def most_rows(self) -> int:
+        """Of how many images the tokens are held at once."""
+        model: Any = self.network[1]
+        values = (model.patch_embed.num_patches + model.num_prefix_tokens) * model.embed_dim
+        kind = product_type(model.cls_token.device, self.precision == "auto")
+        return max(1, TOKEN_BYTES // (values * kind.itemsize))
+
+    def _has_room(self, samples: Samples) -> bool:
+        return torch.compiler.is_exporting() or len(samples.whole) <= self.most_rows
 
     @property
     def key(self) -> Hashable:
@@ -107,7 +165,8 @@ class Timm(Features):
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "network"):  # the selector never asked for features
             return super().get_state()
-        return {**vars(self), "network": dict(self.network.state_dict())}
+        state = {name: value for name, value in vars(self).items() if name != "keeps_tokens"}
+        return state | {"network": dict(self.network.state_dict())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
@@ -118,6 +177,19 @@ class Timm(Features):
     def _build(self, pretrained: bool) -> nn.Sequential:
         settings = self.model, self.size, 0, pretrained, self.normalise, self.interpolation
         return timm_network(*settings).eval().requires_grad_(False)
+
+
+class _Trunk:
+    """A backbone's tokens, as something that `Samples` can remember."""
+
+    bulky = False
+
+    def __init__(self, backbone: Timm) -> None:
+        self.backbone, self.key = backbone, (backbone.key, "tokens")
+
+    @torch.no_grad()
+    def read(self, samples: Samples) -> Tensor:
+        return samples.map(self.backbone.trunk, self.backbone.batch_size)
 
 
 def backbone_among(known: Sequence[Features]) -> Timm | None:

@@ -45,3 +45,15 @@ def tail_features(model: Any, blocks: Iterable[Any], tokens: Tensor) -> Tensor:
     for normed in map(model.norm, (outputs[0], outputs[-1])):
         parts += [normed[:, 0], normed[:, model.num_prefix_tokens :].mean(1)]
     return F.normalize(torch.stack(parts, 1), dim=2).flatten(1) / 2
+
+
+def pooled_features(model: Any, blocks: Iterable[Any], tokens: Tensor) -> Tensor:
+    """The model's own output after `blocks`, at unit length."""
+    for block in blocks:
+        tokens = block(tokens)
+    return F.normalize(model.forward_head(model.norm(tokens)))
+
+
+def last_class_token(features: Tensor) -> Tensor:
+    """That part of `tail_features`, at unit length."""
+    return 2 * features.chunk(4, 1)[2]

@@ -92,7 +92,9 @@ FIELDS = {
         "timm": "model size pretrained middle precision normalise interpolation named network",
     },
     "experts": {
-        **dict.fromkeys(["auto", "head", "none"], "features shape"),
+        **dict.fromkeys(["auto", "none"], "features shape"),
+        "adapter": "features shape rank epochs lr",
+        "head": "features shape tries_adapters",
         "dnetpad": "features shape size pretrained needs",
         "mlp": "features shape hidden layers",
         "timm": "features shape model size pretrained needs normalise interpolation",

@@ -17,6 +17,7 @@ from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, merging
+from tceem_avalanche.ensemble.adapting import adaptation
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.fusion import spread, without_never
 from tceem_avalanche.ensemble.missing import Filler, completed
@@ -222,6 +223,8 @@ class TaskConditionedEnsemble(Answering):
     def _train_expert(self, draft: Draft, eval_streams: Any, **kwargs: Any) -> Expert:
         dataset = self.adapted_dataset
         trained: list[Any] = []
+        is_plain = self.members == 1 and draft.base.objective is None
+        adapters = adaptation(draft.architecture, draft.samples, is_plain)
         for member in range(self.members):
             if member:
                 self._new_learner(draft)
@@ -237,9 +240,9 @@ class TaskConditionedEnsemble(Answering):
         # A bootstrap sample repeats rows, which are then not new to the expert.
         error = draft.first_pass.error if self.members == 1 else None
         retrain = partial(self._retrained, draft.outputs)
-        return Expert(
-            freeze(as_one(trained)), draft.classes, draft.architecture, error, retrain=retrain
-        )
+        expert = Expert(as_one(trained), draft.classes, draft.architecture, error, retrain=retrain)
+        expert = adapters.of(expert) if adapters else expert
+        return replace(expert, network=freeze(expert.network))
 
     def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
         """A trial expert, trained alike but out of the plugins' sight."""

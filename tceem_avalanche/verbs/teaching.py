@@ -12,6 +12,7 @@ from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, inference, merging
+from tceem_avalanche.ensemble.adapting import adaptation
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.missing import Filler, completed
@@ -116,6 +117,7 @@ def _expert(
         return expert, checked + " The checkpoint may have seen them." * bool(len(held_out))
     given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
     training, objective = given.over(getattr(make, "training", {})), records.objective
+    adapters = adaptation(architecture, samples, is_plain=objective is None)
     network = ready_to_train(
         make(len(samples.classes) + (objective.extra_outputs if objective else 0)), samples
     )
@@ -125,11 +127,14 @@ def _expert(
     late = epochs // 4 or min(1, epochs - 1)
     loop.run(rest, epochs - late)
     expert = Expert(network, samples.classes, architecture)
-    if len(held_out):
+    if adapters:  # they are kept as they were tested, and never train on the held-out samples
+        expert = adapters.of(expert)
+    elif len(held_out):
         expert = replace(expert, error=expert.error_on(held_out), tested_on=len(held_out))
     checked = _trial(records, name, rest, held_out, expert, lesson.seed)
     loop.run(samples if late else held_out, late or 1)
-    return replace(expert, network=freeze(network)), checked
+    checked += " It got adapters." * bool(adapters)
+    return replace(expert, network=freeze(expert.network)), checked
 
 
 def _trial(
