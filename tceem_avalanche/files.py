@@ -44,6 +44,16 @@ def remove_leftovers(path: Path) -> None:
             entry.unlink(missing_ok=True)
 
 
+def located(path: str | os.PathLike[str]) -> Path:
+    """`path`, or the model's file in it if it is a folder."""
+    return Path(path, "ensemble.safetensors") if Path(path).is_dir() else Path(path)
+
+
+def require_model(file: Path) -> None:
+    if not file.is_file():
+        raise TceemError(f"There is no model at {file}. Check the path.")
+
+
 def require_not_among(output: Path, inputs: Iterable[Path]) -> None:
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise TceemError(f"Writing {output} would overwrite an input. Name another file.")

@@ -11,6 +11,19 @@ from tceem_avalanche.errors import PluginError, TceemError, TceemWarning, unknow
 
 DISTRIBUTION = "tceem-avalanche"
 GROUPS = ("selectors", "features", "experts", "fusions", "objectives", "parts")
+#: Each part of an ensemble, and the group that it comes from.
+ROLES = {
+    "selector": "selectors",
+    "features": "features",
+    "fusion": "fusions",
+    "objective": "objectives",
+    "expert": "experts",
+}
+# On validation data, faster tuning raised the routing error of the Mahalanobis distance.
+PRESETS = {
+    "fe-lof": {"selector": "lof", "features": "tuned"},
+    "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned:lr=1e-5"},
+}
 
 
 @cache

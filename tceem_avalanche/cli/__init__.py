@@ -1,5 +1,6 @@
 """The tceem command. Each subcommand imports what it needs when it runs, so that help is quick."""
 
+import gc
 import os
 import sys
 import warnings
@@ -50,6 +51,8 @@ def main() -> None:
             hint = "Set TCEEM_DEBUG=1 to see where."
             echo(f"Error: {type(error).__name__}: {error}\n{hint}", err=True)
         sys.exit(1)
+    finally:
+        gc.freeze()  # else Python walks all of torch's objects once more before it exits
 
 
 def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:

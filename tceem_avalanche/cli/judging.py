@@ -6,9 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tceem_avalanche.cli.early import require_models, require_paths
 from tceem_avalanche.cli.models import Confidence, Device, Familiarity, Margin, Model
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.files import require_not_among
 
 Data = Annotated[Path, Argument(help="Labelled data: a folder, a manifest or a table.")]
 Domain = Annotated[str | None, Option(help="Take all of DATA as this one domain.")]
@@ -28,17 +30,19 @@ def evaluate(
     device: Device = "cpu",
 ) -> None:
     """Score MODEL on the test part of DATA, or on all of it if it has no split."""
-    from tceem_avalanche.devices import checked_device
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
-    from tceem_avalanche.files import require_not_among
-    from tceem_avalanche.report.evaluation import evaluation_tables
-    from tceem_avalanche.verbs.evaluating import evaluate
-
+    require_models(model)
+    require_paths(data)
     for file, endings in (json, [".json"]), (html, [".html", ".htm"]):
         if file is not None:
             require_not_among(file, [model, data])
             if file.is_file() and file.suffix.lower() not in endings:
                 raise TceemError(f"{file} exists and is no {endings[0]} file. Name another.")
+
+    from tceem_avalanche.devices import checked_device
+    from tceem_avalanche.ensemble.model import ExpertEnsemble
+    from tceem_avalanche.report.evaluation import evaluation_tables
+    from tceem_avalanche.verbs.evaluating import evaluate
+
     result = evaluate(
         ExpertEnsemble.load(model, device=checked_device(device)),
         data,
@@ -61,11 +65,14 @@ def evaluate(
 def threshold(
     model: Model,
     data: Data,
-    false_alarm_rate: Annotated[float, Option(help="As a share: 0.002 is 0.2%.")],
+    false_alarm_rate: Annotated[float, Option(min=0, max=1, help="As a share: 0.002 is 0.2%.")],
     alarm: Alarm = None,
     domain: Domain = None,
 ) -> None:
     """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
+    require_models(model)
+    require_paths(data)
+
     from tceem_avalanche.verbs.thresholds import threshold
 
     echo(threshold(model, data, false_alarm_rate=false_alarm_rate, alarm=alarm, domain=domain))

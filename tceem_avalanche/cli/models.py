@@ -6,15 +6,18 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tceem_avalanche.cli.early import import_torch, require_models, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.files import located, require_not_among
 
 Model = Annotated[Path, Argument(help="The saved ensemble.")]
 Device = Annotated[str, Option(help="Such as cuda.")]
 Seed = Annotated[int, Option(help="With the domain's name, fixes all random numbers.")]
-Confidence = Annotated[float, Option(help="Abstain below this confidence.")]
-Margin = Annotated[float, Option(help="Abstain below this margin between domains.")]
+Confidence = Annotated[float, Option(min=0, max=1, help="Abstain below this confidence.")]
+Margin = Annotated[float, Option(min=0, help="Abstain below this margin between domains.")]
 Familiarity = Annotated[
-    float, Option(help="Abstain on inputs of no known domain; 0.01 costs up to 1% of known ones.")
+    float, Option(min=0, max=1, help="Abstain on strangers; 0.01 costs up to 1% of known inputs.")
 ]
 
 
@@ -61,10 +64,11 @@ def learn(
         bool | None, Option(help="Whether a new model detects attacks. [default: by the labels]")
     ] = None,
     skip_if_accuracy: Annotated[
-        float | None, Option(help="Add nothing if the model reaches this accuracy on DATA.")
+        float | None,
+        Option(min=0, max=1, help="Add nothing if the model reaches this accuracy on DATA."),
     ] = None,
     skip_if_shift: Annotated[
-        float | None, Option(help="Add nothing if DATA's shift, from 0 to 1, is at most this.")
+        float | None, Option(min=0, max=1, help="Add nothing if DATA's shift is at most this.")
     ] = None,
     max_experts: Annotated[
         int | None, Option(min=1, help="Merge the closest experts beyond this number.")
@@ -73,6 +77,11 @@ def learn(
     device: Device = "cpu",
 ) -> None:
     """Create MODEL from DATA, or add DATA to it: as a new domain, or to top one up."""
+    require_paths(data, checkpoint)
+    require_parts("selectors", selector)
+    require_parts("experts", expert)
+    import_torch()
+
     from tceem_avalanche.verbs.learning import learn
 
     given = {
@@ -108,6 +117,13 @@ def predict(
     device: Device = "cpu",
 ) -> None:
     """Classify images or rows. An unreadable one gets an error row, and the exit status is 1."""
+    require_models(model)
+    if not any(path.exists() for path in inputs):
+        require_paths(*inputs)
+    if out is not None:
+        require_not_among(out, [located(model), *inputs])
+    import_torch()
+
     from tceem_avalanche.devices import checked_device
     from tceem_avalanche.ensemble.model import ExpertEnsemble
     from tceem_avalanche.ensemble.prediction_csv import write_predictions
@@ -116,7 +132,6 @@ def predict(
         ExpertEnsemble.load(model, device=checked_device(device)),
         inputs,
         out,
-        protected=[model],
         probabilities=probabilities,
         min_confidence=min_confidence,
         min_margin=min_margin,
@@ -130,6 +145,8 @@ def predict(
 
 def inspect(model: Model) -> None:
     """Show a model's domains and sizes, and what it retains of the training data."""
+    require_models(model)
+
     from tceem_avalanche.ensemble.model import ExpertEnsemble
     from tceem_avalanche.ensemble.summary import DOMAIN_COLUMNS, domain_rows, facts
 
@@ -141,7 +158,8 @@ def inspect(model: Model) -> None:
 
 def forget(model: Model, domain: Annotated[str, Argument(help="The domain to remove.")]) -> None:
     """Remove a domain, as if it had never been learned."""
-    from tceem_avalanche.errors import TceemError
+    require_models(model)
+
     from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
@@ -161,6 +179,8 @@ def merge(
     seed: Seed = 0,
 ) -> None:
     """Distil several domains' experts into one, without their data."""
+    require_models(model)
+
     from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
@@ -173,6 +193,9 @@ def combine(
     out: Annotated[Path, Option(help="The model to write.")],
 ) -> None:
     """Join models that were learned apart, as if one had learned all their domains."""
+    require_models(*models)
+    require_not_among(located(out), map(located, models))
+
     from tceem_avalanche.verbs.combining import combine
 
     ensemble = combine(*models, out=out)
@@ -186,11 +209,12 @@ def export(
     out: Annotated[Path | None, Option(help="The same as FILE.")] = None,
 ) -> None:
     """Write features, selector, experts and fusion as one ONNX file."""
+    require_models(model)
+    target = file or out or model.resolve().with_suffix(".onnx")
+    require_not_among(target, [located(model)])
+
     from tceem_avalanche.ensemble.export import export_onnx
     from tceem_avalanche.ensemble.model import ExpertEnsemble
-    from tceem_avalanche.files import require_not_among
 
-    target = file or out or model.resolve().with_suffix(".onnx")
-    require_not_among(target, [model])
     export_onnx(ExpertEnsemble.load(model), target)
     echo(target)

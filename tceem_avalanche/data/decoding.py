@@ -4,7 +4,9 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +33,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = 5, 6, 7, 8
-_STRIP_PIXELS = 2**21
+_STRIP_PIXELS = 2**20
+#: Threads take turns at images of more pixels than this.
+_HUGE, _TURN = 2**25, threading.Lock()
 
 
 class UnreadableError(TceemError):
@@ -83,13 +87,22 @@ def decoded(
             if draft and iris is None:
                 image.draft(None, (draft, draft))
             is_draft = image.size != size
-            found = _decoded(image, each, iris, _low_bytes(image, source))
+            with _alone() if image.width * image.height > _HUGE else nullcontext():
+                found = _decoded(image, each, iris, _low_bytes(image, source))
             return found._replace(size=size, is_draft=True) if is_draft else found
     except Image.UnidentifiedImageError:
         raise UnreadableError("not in a known image format; convert it to PNG or JPEG") from None
     except Exception as error:  # Pillow raises errors of any type on a damaged file
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UnreadableError(reason) from None
+
+
+@contextmanager
+def _alone() -> Iterator[None]:
+    """For a huge image. Of Pillow's usual 16 MB blocks, each thread's allocator would keep all."""
+    with _TURN:
+        Image.core.set_block_size(2**26)
+        yield
 
 
 def _open(source: Any) -> Any:

@@ -54,7 +54,7 @@ class TableFormat:
     @property
     def described(self) -> dict[str, Any]:
         """What `encode` does, for a program without this package."""
-        defaults = {
+        defaults: dict[str, dict[str, Any]] = {
             NUMBER: {"offset": 0, "scale": 1},
             CATEGORY: {"hash": "sha256", "bits": CATEGORY_WIDTH},
         }

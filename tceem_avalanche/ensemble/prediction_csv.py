@@ -28,7 +28,6 @@ def write_predictions(
     ensemble: ExpertEnsemble,
     inputs: Sequence[Path],
     out: Path | None,
-    protected: Sequence[Path] = (),
     probabilities: bool = False,
     **options: Any,
 ) -> int:
@@ -38,7 +37,7 @@ def write_predictions(
     """
     given = unlabelled_batches(inputs, input_format(ensemble.input_shape, ensemble.preprocessing))
     if out is not None:
-        require_not_among(out, [*protected, *inputs, *given.files])
+        require_not_among(out, [*inputs, *given.files])
         if IMAGE_ENDING.search(out.name):
             raise TceemError(f"--out is the CSV to write, but {out} names an image. Name another.")
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]

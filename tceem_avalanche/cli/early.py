@@ -1,0 +1,40 @@
+"""Mistakes that show without a model. Commands look for them before torch takes seconds to load."""
+
+import gc
+from pathlib import Path
+
+from tceem_avalanche import registry
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.files import located, require_model
+from tceem_avalanche.options import parse
+
+
+def require_models(*paths: Path) -> None:
+    for path in paths:
+        require_model(located(path))
+
+
+def require_paths(*paths: Path | None) -> None:
+    for path in paths:
+        if path is not None and not path.exists():
+            raise TceemError(f"There is no file or folder {path}. Check the path.")
+
+
+def require_parts(group: str, spec: str | None) -> None:
+    """The names in a spec such as ``lof:features=pixels``. Other options need the class itself."""
+    if not spec:
+        return
+    names, options = parse(spec)
+    if len(names) == 1 and not (group == "selectors" and names[0].lower() in registry.PRESETS):
+        registry.find(group, names[0].partition("/")[0])
+    for role in options.keys() & registry.ROLES.keys():
+        registry.find(registry.ROLES[role], options[role].partition("/")[0])
+
+
+def import_torch() -> None:
+    """With the garbage collector paused, which would walk its many objects again and again."""
+    gc.disable()
+    try:
+        import torch  # noqa: F401
+    finally:
+        gc.enable()

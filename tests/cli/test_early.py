@@ -1,0 +1,47 @@
+"""Mistakes that are reported before torch is imported."""
+
+import re
+import subprocess
+import sys
+
+MISTAKES = {
+    "learn new missing": "no file or folder missing",
+    "learn new . --checkpoint weights": "no file or folder weights",
+    "learn new . --selector subspcae:rank=3": "Did you mean 'subspace'",
+    "learn new . --selector FE-lof:features=pixles": "Did you mean 'pixels'",
+    "learn new . --expert tim/resnet18": "Did you mean 'timm'",
+    "learn new . --skip-if-accuracy 98": "Invalid value",
+    "predict missing .": "no model at missing",
+    "predict model missing": "no file or folder missing",
+    "predict model . --min-confidence 80": "Invalid value",
+    "predict model . --out model": "would overwrite",
+    "evaluate model missing": "no file or folder missing",
+    "evaluate model . --json model": "would overwrite",
+    "threshold model . --false-alarm-rate 2": "Invalid value",
+    "inspect .": "no model at ensemble.safetensors",
+    "forget missing a": "no model",
+    "merge missing a b": "no model",
+    "combine model missing --out both": "no model at missing",
+    "export model model": "would overwrite",
+}
+EACH = """
+import sys
+from tceem_avalanche.cli import main
+for command in sys.argv[1:]:
+    sys.argv[1:] = command.split()
+    try:
+        main()
+    except SystemExit as end:
+        print("ENDED", bool(end.code), "torch" in sys.modules, file=sys.stderr)
+"""
+
+
+def test_each_gets_its_message_without_torch(tmp_path, monkeypatch):
+    monkeypatch.delenv("TCEEM_DEBUG", raising=False)
+    (tmp_path / "model").touch()
+    command = [sys.executable, "-c", EACH, *MISTAKES]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+    ends = re.findall(r"(?s)(.*?)ENDED (\w+ \w+)", said)
+    for (mistake, message), (text, end) in zip(MISTAKES.items(), ends, strict=True):
+        assert message in text and end == "True False", mistake
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
