@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from tceem_avalanche.errors import TceemError
 
 _MAY_ROUND = ContextVar("may_round", default=True)
+#: Below these sizes, setting oneDNN up costs more than it saves.
+_LEAST_SIDE, _LEAST_PRODUCTS = 32, 2**22
 
 
 def checked_device(name: str) -> torch.device:
@@ -48,6 +50,43 @@ def fast_products(device: torch.device, may_round: bool = True) -> AbstractConte
         return _Linear(_rounded)
     is_usable = _has_onednn(device) and not torch.compiler.is_exporting()
     return _Linear(_onednn) if is_usable else nullcontext()
+
+
+def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``rows @ matrix + bias`` in float32, through oneDNN where it is large enough to gain."""
+    if not _gains(rows, matrix):
+        return rows @ matrix if bias is None else F.linear(rows, matrix.T, bias)
+    if torch.is_grad_enabled() and any(
+        t is not None and t.requires_grad for t in (rows, matrix, bias)
+    ):
+        return _Product.apply(rows, matrix, bias)
+    bias = bias if bias is None else bias.contiguous()  # oneDNN would ignore its strides
+    return torch.ops.mkldnn._linear_pointwise(rows, matrix.T, bias, "none", [], "")
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(rows, matrix)
+        return product(rows, matrix, bias)
+
+    @staticmethod
+    def backward(context: Any, change: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, matrix), wanted = context.saved_tensors, context.needs_input_grad
+        flat, changes = rows.flatten(0, -2), change.flatten(0, -2)
+        return (
+            product(change, matrix.T) if wanted[0] else None,
+            product(changes.T, flat).T if wanted[1] else None,
+            changes.sum(0) if wanted[2] else None,
+        )
+
+
+def _gains(rows: Tensor, matrix: Tensor) -> bool:
+    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or rows.ndim < 2:
+        return False
+    is_large = min(rows.numel() // max(1, len(matrix)), *matrix.shape) >= _LEAST_SIDE
+    is_large = is_large and rows.numel() * matrix.shape[1] >= _LEAST_PRODUCTS
+    return is_large and rows.dtype == matrix.dtype == torch.float32 and _has_onednn(rows.device)
 
 
 @contextmanager

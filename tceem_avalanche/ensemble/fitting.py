@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +29,7 @@ from tceem_avalanche.selectors.view import View
 
 #: Class numbers may reach this far, and so much further for each class.
 _FREE_NUMBERS, _SPARSITY = 1000, 100
-_TRIAL_ROWS = 5000
+_TRIAL_ROWS, _SPARES_HELD_OUT = 5000, 10_000
 
 
 @dataclass(frozen=True)
@@ -86,8 +85,7 @@ def fit_task(
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(seed, name, "selector"):
-        fitted = records.routing.fit(view)
-        calibration = _calibrate(records, fitted, view, expert.error)
+        fitted, calibration = _fitted(records, view, expert.error)
     with seeded(seed, name, "standby"):
         standby = _standby(records, view, expert, calibration.error) if may_give_way else None
     with seeded(seed, name, "sketch"):
@@ -228,11 +226,20 @@ def _statistics(
     return ((name, columns, Statistics(view.features, view.labels)),)
 
 
-def _calibrate(
-    records: TaskSet, fitted: Fitted, samples: View, expert_error: float | None
-) -> Calibration:
-    """Score held-out parts of the task with copies of the selector that have not seen them."""
+def _fitted(
+    records: TaskSet, samples: View, expert_error: float | None
+) -> tuple[Fitted, Calibration]:
+    """The selector with this task, calibrated by copies of it that have not seen a part."""
     routing, classes = records.routing, samples.classes
+    if (
+        records.fusion.uses_readout
+        and len(samples) >= _SPARES_HELD_OUT
+        and samples.held_out is None
+    ):
+        # The held-out part adds next to nothing here, and the readout has it, so one fit serves.
+        samples, held_out = samples.split()
+        samples.held_out = held_out
+    fitted = routing.fit(samples)
     parts, found = [], []
     for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
         trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
@@ -240,10 +247,10 @@ def _calibrate(
         parts.append(held_out)
     if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
-        return Calibration()
+        return fitted, Calibration()
     scores = torch.cat([part.tasks[:, 0] for part in found])
     by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
-    return Calibration.fit(samples, parts, scores, by_class, expert_error)
+    return fitted, Calibration.fit(samples, parts, scores, by_class, expert_error)
 
 
 def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) -> Standby | None:
@@ -261,6 +268,6 @@ def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) 
     elif len(held_out) and expert.retrain and beats(expert):
         # The expert has trained on these, so a second one must confirm it.
         is_needed = beats(Expert(expert.retrain(rest), rest.classes))
-    records = replace(records, routing=PerTask(Activations()))
-    fitted: Any = records.routing.fit(view)
-    return Standby(fitted.in_domain, _calibrate(records, fitted, view, None), is_needed)
+    fitted, calibration = _fitted(replace(records, routing=PerTask(Activations())), view, None)
+    assert fitted.in_domain is not None
+    return Standby(fitted.in_domain, calibration, is_needed)

@@ -12,7 +12,7 @@ from torch import nn
 from tceem_avalanche import registry
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.modules import Head, InputLayer, Scale
+from tceem_avalanche.experts.modules import Head, InputLayer, Linear, Scale
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import (
     Preprocess,
@@ -81,7 +81,7 @@ class MLP(Architecture):
         widths = [torch.Size(self.shape).numel(), *[self.hidden] * self.layers, outputs]
         network = nn.Sequential(nn.Flatten(), InputLayer(widths[0], widths[1]))
         for inputs, units in pairwise(widths[1:]):
-            network.extend([nn.ReLU(), nn.Linear(inputs, units)])
+            network.extend([nn.ReLU(), Linear(inputs, units)])
         return network
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.devices import product
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.backbone import Preprocess
 from tceem_avalanche.features.base import Features, as_floats
@@ -38,7 +39,14 @@ class Scale(nn.Module):
         return inputs * self.factor
 
 
-class InputLayer(nn.Linear):
+class Linear(nn.Linear):
+    """torch's, by the processor's fastest product."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return product(inputs, self.weight.T, self.bias)
+
+
+class InputLayer(Linear):
     """Trains on centred and scaled inputs, and takes both into its weights when it is frozen."""
 
     #: What is subtracted from the inputs, and what they are then multiplied by.

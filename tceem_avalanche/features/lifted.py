@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.options import Count
 
@@ -23,7 +24,7 @@ class Lifted(Features):
 
 def random_projection(features: Tensor, size: int) -> Tensor:
     """A standard Gaussian projection that is the same in every process."""
-    return features @ _projection(features.shape[1], size, features.device)
+    return product(features, _projection(features.shape[1], size, features.device))
 
 
 @lru_cache(maxsize=4)

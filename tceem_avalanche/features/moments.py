@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.state import Component
 
@@ -54,7 +55,7 @@ class Gaussian(Component):
         )
 
     def __call__(self, features: Tensor) -> Tensor:
-        return ((features - self.mean) @ self.whitener).square().sum(1)
+        return product(features - self.mean, self.whitener).square().sum(1)
 
 
 def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
@@ -62,4 +63,4 @@ def squared_distances(rows: Tensor, columns: Tensor) -> Tensor:
     centre = columns.mean(0)
     rows, columns = rows - centre, columns - centre
     lengths = rows.square().sum(1, keepdim=True) + columns.square().sum(1)
-    return torch.addmm(lengths, rows, columns.T, alpha=-2).clamp_min_(0)
+    return product(-2 * rows, columns.T).add_(lengths).clamp_min_(0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.features.base import Features, as_images
 
 _SIDE = 28
@@ -43,7 +44,7 @@ class SecondOrder(Oriented):
 
     def _describe(self, edges: Tensor) -> Tensor:
         constants = _constants(edges.device)
-        responses = _pooled(edges, constants.halve) @ constants.second
+        responses = product(_pooled(edges, constants.halve), constants.second)
         power = responses.square_().unflatten(2, (2, 4, -1))
         second = _compressed((power[:, :, 0] + power[:, :, 1]).sqrt_() @ constants.pool)
         both = torch.cat([super()._describe(edges), _SECOND_ORDER_WEIGHT * second], 1)

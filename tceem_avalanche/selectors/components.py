@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tceem_avalanche.devices import product
+
 
 class Components(NamedTuple):
     mean: Tensor  # (d,)
@@ -17,7 +19,12 @@ def principal_components(rows: Tensor, rank: int) -> Components:
     mean = rows.mean(0)
     centred = rows - mean
     rank = min(rank, len(rows) - 1, rows.shape[1])
-    _, singular, basis = torch.svd_lowrank(centred, q=min(rank + 20, *rows.shape), niter=2)
-    variances = singular[:rank].square() / len(rows)
-    total = float(centred.norm(dim=1).square().mean())
-    return Components(mean, basis[:, :rank].contiguous(), variances, total)
+    # Power iteration from random mixes of the rows. Only the short side is made orthonormal.
+    along = torch.randn(len(rows), min(rank + 20, *rows.shape)).to(rows)
+    for _ in range(3):
+        basis = torch.linalg.qr(product(along.T, centred).T).Q
+        along = product(centred, basis)
+    scatter, turn = torch.linalg.eigh(product(along.T, along).cpu().double())
+    variances = (scatter.flip(0)[:rank].clamp_min(0) / len(rows)).to(rows.dtype).to(rows.device)
+    basis = basis @ turn.flip(1)[:, :rank].to(rows.dtype).to(rows.device)
+    return Components(mean, basis, variances, float(centred.norm(dim=1).square().mean()))

@@ -5,6 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.state import Component
 
 COMPONENTS = 40
@@ -64,7 +65,7 @@ class Mixture(Component):
         """`distances` (n,), with the part that the leading coordinates explain replaced."""
         leading = along[:, : len(self.plain)]
         rest = (distances - leading.square() @ self.plain).clamp_min(0)
-        whitened = torch.addmm(self.shifts, leading, self.whiteners)
+        whitened = product(leading, self.whiteners, self.shifts)
         own = whitened.square_().unflatten(1, (len(self.volumes), -1)).sum(2)
         return ((rest[:, None] + own) * self.volumes).amin(1)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
@@ -41,7 +42,7 @@ class Outlines(Component):
 
     def __call__(self, samples: View) -> Tensor:
         centred = samples.features - self.centre
-        terms = torch.addmm(self.shifts, centred, self.matrix).unflatten(1, (len(self.offsets), -1))
+        terms = product(centred, self.matrix, self.shifts).unflatten(1, (len(self.offsets), -1))
         residual = centred.square().sum(1, keepdim=True) + terms[..., 0]
         residual -= terms[..., 1:].square().sum(2)
         return self.offsets - residual.clamp_min(1e-30).log()

@@ -5,6 +5,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from tceem_avalanche.devices import product
 from tceem_avalanche.options import Count, NonNegative, Positive
 from tceem_avalanche.selectors import mixture
 from tceem_avalanche.selectors.base import InDomainModel
@@ -106,6 +107,6 @@ class Subspace(InDomainModel):
 def _project(features: Tensor, mean: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     """The coordinates along `basis`, and the squared length that they leave."""
     centred = features - mean
-    along = centred @ basis
+    along = product(centred, basis)
     # Not norm(): onnxruntime sums that too roughly for a difference of near equals.
     return along, centred.square_().sum(1) - along.square().sum(1)

@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from tceem_avalanche.devices import product
+
+
+@pytest.mark.parametrize("shape", [(3, 300), (200, 300), (4, 50, 300)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_product_and_its_gradients_are_those_of_double_precision(shape, transposed):
+    torch.manual_seed(0)
+    matrix = torch.randn(90, 300).T if transposed else torch.randn(300, 90)
+    given, results = (torch.randn(shape), matrix, torch.randn(180)[::2]), []
+    for kind, multiply in (torch.float32, product), (torch.float64, lambda x, m, b: x @ m + b):
+        parts = [part.to(kind).detach().requires_grad_() for part in given]
+        (result := multiply(*parts)).sin().sum().backward()
+        results.append([tensor.double() for tensor in (result, *(part.grad for part in parts))])
+    torch.testing.assert_close(*results, atol=5e-3, rtol=1e-4)
+
+
+def test_a_slice_of_columns_multiplies_like_its_copy():
+    rows, matrix = torch.randn(300, 400)[:, :200], torch.randn(400, 300)[::2, :100]
+    torch.testing.assert_close(product(rows, matrix), rows @ matrix, atol=1e-3, rtol=1e-4)
