@@ -19,7 +19,7 @@ MISTAKES = [
     "learn new.model missing",
     "learn new.model images --selector lofty",
     "learn new.model images --expert mpl",
-    "learn new.model images --backbone resnet18",
+    "learn new.model images --backbone timm/resnet81",
     "learn new.model images --classes a,b",
     "predict missing.model images",
     "predict images.model missing",
