@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -120,6 +121,14 @@ def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iter
             yield from pool.map(decode, records[start : start + 256])
 
 
+def one_ahead(read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+    """`read` of each batch. The next is decoded while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        started = (pool.submit(read, batch) for batch in batches)
+        for current, _ in pairwise(chain(started, [None])):
+            yield current.result()  # type: ignore[union-attr]
+
+
 class ImageFiles(LazyInputs):
     """Images that are decoded when they are asked for."""
 
@@ -135,6 +144,9 @@ class ImageFiles(LazyInputs):
     def read(self, rows: Sequence[int]) -> Tensor:
         """These images as one batch."""
         return torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
+
+    def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
+        return one_ahead(self.read, batches)
 
     def _read(self, record: Record) -> Tensor:
         try:

@@ -15,7 +15,7 @@ from tceem_avalanche.data.arrays import as_columns, as_tensor
 from tceem_avalanche.data.decoding import UnreadableError
 from tceem_avalanche.data.folders import image_files
 from tceem_avalanche.data.formats import Format, required
-from tceem_avalanche.data.images import ImageFormat, decode_all
+from tceem_avalanche.data.images import ImageFormat, decode_all, one_ahead
 from tceem_avalanche.data.manifest import is_headerless_row, names_paths, read_manifest
 from tceem_avalanche.data.records import IMAGE_ENDING, Record
 from tceem_avalanche.data.roles import names_identifier
@@ -58,7 +58,7 @@ def unlabelled_batches(sources: Sequence[Any], shape: Format) -> Unlabelled:
     shape = required(ImageFormat, shape)
     records = [record for path in sources for record in _records(path)]
     starts = range(0, len(records), size)
-    batches = (_images(records[start : start + size], shape) for start in starts)
+    batches = one_ahead(lambda start: _images(records[start : start + size], shape), starts)
     return Unlabelled(["path"], [record.path for record in records], batches, len(starts))
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from tceem_avalanche.data.samples import Samples, require_finite
 from tceem_avalanche.ensemble import fitting, inference, merging, storage
 from tceem_avalanche.ensemble.class_names import without_unused_classes
+from tceem_avalanche.ensemble.close_calls import settled
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.prediction import Prediction
@@ -137,10 +138,13 @@ class ExpertEnsemble(nn.Module):
         """
         samples = as_samples(self.records, inputs, self.device)
         _check_levels(min_confidence, min_margin, min_familiarity, self.records)
-        result = inference.predict(self.records, samples, tasks, groups)
-        if point := self.records.operating_point:
-            if result.scores.shape[1] < len(self.records.names):
-                raise TceemError("The thresholds hold for all domains together. Name no subset.")
+        names, point = list(self.records.panel_of(tasks).places), self.records.operating_point
+        if point and len(names) < len(self.records.names):
+            raise TceemError("The thresholds hold for all domains together. Name no subset.")
+        result = inference.predict(self.records, samples, names, groups)
+        if groups is None:
+            result = settled(self.records, samples, result, names)
+        if point:
             result = point.applied(result, self.records.names)
         result.abstained = (
             (result.confidence < min_confidence)

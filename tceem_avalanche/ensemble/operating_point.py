@@ -24,11 +24,15 @@ class OperatingPoint(Component):
 
     def applied(self, found: Prediction, names: list[str]) -> Prediction:
         """`found`, with the labels that the threshold of each input's task gives."""
-        thresholds = found.scores.new_tensor([self.thresholds.get(name, 0.0) for name in names])
-        is_alarm = log_odds(found, self.alarm) > thresholds[found.tasks]
+        is_alarm = self.excess(found, names) > 0
         labels = torch.where(is_alarm, self.alarm, 1 - self.alarm)
         confidence = found.confidence.where(labels == found.labels, 1 - found.confidence)
         return replace(found, labels=labels, confidence=confidence)
+
+    def excess(self, found: Prediction, names: list[str]) -> Tensor:
+        """How far the log-odds of an alarm lie above the threshold of each input's task."""
+        thresholds = found.scores.new_tensor([self.thresholds.get(name, 0.0) for name in names])
+        return log_odds(found, self.alarm) - thresholds[found.tasks]
 
 
 def log_odds(found: Prediction, alarm: int) -> Tensor:

@@ -31,6 +31,7 @@ from tceem_avalanche.state import weights_digest
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 112
 TOKEN_BYTES = 2**29
+_CPU_PIXELS = 28 * 112**2
 
 
 class Timm(Features):
@@ -47,7 +48,6 @@ class Timm(Features):
     precision : ``auto`` multiplies in bfloat16 where the hardware has that.
     """
 
-    batch_size = 32
     network: nn.Sequential
     #: Whether adapters will want the trunk's tokens too. It changes no result, and is not saved.
     keeps_tokens = False
@@ -109,16 +109,30 @@ class Timm(Features):
         return super().read(samples)
 
     @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        """On a processor, a larger batch than this would spend its time on getting memory."""
+        return max(1, min(32, _CPU_PIXELS // self.size**2)) if self._device.type == "cpu" else 32
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it multiplies in bfloat16, here and now."""
+        return product_type(self._device, self.precision == "auto") == torch.bfloat16
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.network.buffers()).device
+
+    @property
     def has_tail(self) -> bool:
         """Whether the model comes apart into `trunk` and `tail`."""
         return is_splittable(self.network[1])
 
     def trunk(self, inputs: Tensor) -> Tensor:
         """The tokens that enter the last blocks, in the type of the products."""
-        (preprocess, model), may_round = self.network, self.precision == "auto"
-        with fast_products(inputs.device, may_round):
+        preprocess, model = self.network
+        with fast_products(inputs.device, self.precision == "auto"):
             tokens = trunk_tokens(model, preprocess(inputs.float()))
-        return tokens.to(product_type(inputs.device, may_round))
+        return tokens.bfloat16() if self.rounds else tokens
 
     def tail(self, tokens: Tensor, blocks: Sequence[nn.Module] = ()) -> Tensor:
         """The features of the trunk's `tokens`. Other `blocks` may take the last ones' place."""
@@ -151,8 +165,7 @@ class Timm(Features):
         """Of how many images the tokens are held at once."""
         model: Any = self.network[1]
         values = (model.patch_embed.num_patches + model.num_prefix_tokens) * model.embed_dim
-        kind = product_type(model.cls_token.device, self.precision == "auto")
-        return max(1, TOKEN_BYTES // (values * kind.itemsize))
+        return max(1, TOKEN_BYTES // (values * (2 if self.rounds else 4)))
 
     def _has_room(self, samples: Samples) -> bool:
         return torch.compiler.is_exporting() or len(samples.whole) <= self.most_rows

@@ -81,7 +81,8 @@ def test_adapters_act_as_a_backbone_with_changed_weights(middle, in_training):
 
 
 def test_the_trunk_runs_once_and_only_experts_with_weight_run_the_rest(model, blocks_run):
-    wanted = int((model.predict(IMAGES).membership > 0.01).sum())
+    with full_precision():  # so that no close call is answered twice
+        wanted = int((model.predict(IMAGES).membership > 0.01).sum())
     assert wanted < 2 * len(IMAGES)
     assert list(blocks_run.values()) == [20] * 2 + [20 + wanted] * 4
 

@@ -132,7 +132,7 @@ def test_a_shared_trunk_runs_once_and_is_saved_once(tmp_path):
 def test_heads_and_selector_share_one_backbone(tmp_path, monkeypatch):
     rows, call = [], Timm.__call__
     monkeypatch.setattr(Timm, "__call__", lambda self, x: rows.append(len(x)) or call(self, x))
-    backbone = Timm("test_vit", 32, pretrained=False)
+    backbone = Timm("test_vit", 32, pretrained=False, precision="fp32")
     ensemble = trained(
         PHOTO_STREAM, expert=registry.load("experts", "head")(backbone), features=backbone
     )

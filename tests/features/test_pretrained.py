@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tceem_avalanche import Samples, devices
+from tceem_avalanche import ExpertEnsemble, Samples, devices, learn
 from tceem_avalanche.devices import fast_products, full_precision
 from tceem_avalanche.features.pretrained import Timm
 
@@ -78,3 +78,18 @@ def test_only_what_is_not_named_follows_a_known_backbone():
         assert follower.borrowing([known]) is known
     for own in Timm(size=64), Timm("test_vit"), Timm(middle=False), Timm(precision="fp32"):
         assert own.borrowing([known]) is own
+
+
+def test_close_calls_are_answered_in_float32(monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
+    torch.manual_seed(0)
+    colours = torch.rand(400, 3, 1, 1)
+    images, labels = colours.expand(-1, -1, 32, 32), (colours.sum((1, 2, 3)) > 1.5).long()
+    model = ExpertEnsemble(selector="ncm", features=Timm("test_vit", 32, pretrained=False))
+    learn(model, images[:60], labels[:60], epochs=1)
+    found = model.predict(images)
+    with full_precision():
+        exact = model.predict(images)
+    assert torch.equal(found.labels, exact.labels)
+    leads, moved = exact.log_probs.diff()[:, 0].abs(), (found.log_probs - exact.log_probs).abs()
+    assert moved[leads < 0.2].max() < 1e-4 < moved[leads > 1].max()
