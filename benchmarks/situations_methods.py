@@ -6,15 +6,19 @@ import torch
 from situations_data import Case, Data
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
-from tceem_avalanche.learning import Lesson, _trained
 from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche import ExpertEnsemble
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting
-from tceem_avalanche.experts.architectures import MLP, LinearHead, NoExpert
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.architectures import AutoExpert, LinearHead, NoExpert
+from tceem_avalanche.experts.loop import Loop
+from tceem_avalanche.experts.modules import freeze, ready_to_train
+from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.seeding import seeded
 
 
 class Given(Features):
@@ -25,11 +29,11 @@ class Given(Features):
 
 
 class Ours:
-    """Learns each domain as `tceem learn` does. A record is made once, and serves many cases."""
+    """With the command line's experts. Each record is made once, and serves many cases."""
 
-    def __init__(self, data: Data, **parts: str) -> None:
-        self.data, self.tasks = data, {}
-        self.expert = LinearHead(Given()) if data.is_photos else MLP()
+    def __init__(self, data: Data, experts: dict | None = None, **parts: str) -> None:
+        self.data, self.tasks, self.experts = data, {}, {} if experts is None else experts
+        self.expert = LinearHead(Given()) if data.is_photos else AutoExpert()
         if parts.get("fusion") == "direct":
             self.expert = NoExpert()
         self.base = ExpertEnsemble(features=Given() if data.is_photos else None, **parts).records
@@ -39,17 +43,28 @@ class Ours:
         return ExpertEnsemble.of(replace(self.base, tasks=tuple(tasks)))
 
     def __call__(self, case: Case) -> Tensor:
-        return self.learned(list(case.train.items()))(self.data.inputs[case.test]).exp()
+        count = 3 if case.situation == "three parts" else 1
+        parts = [(d, rows[k::count]) for d, rows in case.train.items() for k in range(count)]
+        return self.learned(parts)(self.data.inputs[case.test]).exp()
 
     def _task(self, name: str, rows: Tensor):
         if (key := (name, *rows.tolist())) not in self.tasks:
             samples = Samples(self.data.inputs[rows], self.data.labels[rows])
-            architecture = fitting.prepared(self.base, self.expert, samples, seed=0)
             others = replace(self.base, tasks=tuple(t for t in self.base.tasks if t.name != name))
-            expert = _trained(others, name, samples, architecture, Lesson())
-            self.base = fitting.with_task(others, name, samples, expert, seed=0)
+            if key not in self.experts:
+                with seeded(0, name):
+                    self.experts[key] = self._trained(others, samples)
+            self.base = fitting.with_task(others, name, samples, self.experts[key], seed=0)
             self.tasks[key] = self.base.tasks[-1]
         return self.tasks[key]
+
+    def _trained(self, records: TaskSet, samples: Samples) -> fitting.Expert:
+        architecture = fitting.prepared(records, self.expert, samples, seed=0)
+        training = Training().over(architecture.training)
+        network = ready_to_train(architecture(len(samples.classes)), samples)
+        loop = Loop(network, samples.classes, training.make_optimizer, training.batch, None)
+        loop.run(samples, training.epochs_for(len(samples)))
+        return fitting.Expert(freeze(network), samples.classes, architecture)
 
 
 def _standardised(data: Data, case: Case) -> tuple[Tensor, Tensor, Tensor]:
@@ -76,15 +91,15 @@ def ranpac(data: Data, case: Case, width: int = 3000) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     projection = torch.randn(train.shape[1], width, generator=generator)
     order = torch.randperm(len(train), generator=generator)
-    design, targets = (train[order] @ projection).relu().double(), F.one_hot(labels[order]).double()
+    design, targets = (train[order] @ projection).relu(), F.one_hot(labels[order]).float()
 
     def solver(rows: Tensor, wanted: Tensor):
         is_dual = len(rows) < width
         gram, sums = (rows @ rows.T, wanted) if is_dual else (rows.T @ rows, rows.T @ wanted)
 
         def solve(penalty: float) -> Tensor:
-            factor = torch.linalg.cholesky_ex(gram + penalty * torch.eye(len(gram))).L
-            found = torch.cholesky_solve(sums, factor)
+            factor, failed = torch.linalg.cholesky_ex(gram + penalty * torch.eye(len(gram)))
+            found = torch.zeros_like(sums) if failed else torch.cholesky_solve(sums, factor)
             return rows.T @ found if is_dual else found
 
         return solve
@@ -93,7 +108,7 @@ def ranpac(data: Data, case: Case, width: int = 3000) -> Tensor:
     solve = solver(design[:cut], targets[:cut])
     errors = {10.0**k: (design[cut:] @ solve(10.0**k) - targets[cut:]).norm() for k in range(1, 9)}
     weights = solver(design, targets)(min(errors, key=errors.get))
-    return F.one_hot(((test @ projection).relu().double() @ weights).argmax(1)).float()
+    return F.one_hot(((test @ projection).relu() @ weights).argmax(1)).float()
 
 
 def logistic(data: Data, case: Case) -> Tensor:

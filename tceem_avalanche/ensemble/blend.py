@@ -13,6 +13,8 @@ from tceem_avalanche.readout import Reading
 
 #: No single opinion may put a class or a task further down than this.
 _FLOOR = -30
+#: Kept for the classes that a domain never showed, since they may look like one that it did.
+RESERVE = 0.015
 
 
 class Blend(Fusion):
@@ -34,19 +36,18 @@ class Blend(Fusion):
         return evidence.logits
 
     def votes(self, experts: Tensor, evidence: Evidence) -> Tensor:
-        trust = self.reading.trust[:, :, None]
-        votes = (0.4 + 0.6 * trust) * experts.clamp_min(_FLOOR)
-        votes = votes + 0.3 * self.reading.cells.log_softmax(2)
+        trust, fitness = self.reading.trust[:, :, None], self.reading.fitness
+        votes = (0.6 + 0.4 * trust) * experts.clamp_min(_FLOOR)
+        votes = votes + 0.25 * fitness * self.reading.cells.log_softmax(2)
         if evidence.class_log_probs is not None:
-            weights = 1.5 * trust * evidence.class_weights[:, None]
+            weights = 1.2 * (2 - fitness) * trust * evidence.class_weights[:, None]
             votes = votes + weights * evidence.class_log_probs.clamp_min(_FLOOR)
         return votes.masked_fill(experts < NEVER / 2, NEVER).log_softmax(2)
 
     def answer(self, own: Tensor) -> Tensor:
         """Log-probabilities (n, C), given those of the tasks' mixed votes."""
-        pooled, _, trust, doubt, lacking = self.reading
-        own = torch.maximum(own, -5 - 3 * trust)
-        logits = ((1 - trust) * pooled + (0.2 + 0.8 * trust) * own) / (1 + doubt)
-        # A class that a domain never showed may look like one that it did.
-        reserve = 0.02 * lacking / lacking.sum(1, keepdim=True).clamp_min(1)
+        pooled, _, trust, least, temperature, lacking, _ = self.reading
+        own = torch.maximum(own, -5 - 3 * trust)  # so that the pooled classifiers can overrule it
+        logits = ((1 - trust) * pooled + (least + (1 - least) * trust) * own) / temperature
+        reserve = RESERVE * lacking / lacking.sum(1, keepdim=True).clamp_min(1)
         return (logits.softmax(1) + reserve + 1e-30).log().log_softmax(1)

@@ -102,7 +102,7 @@ def fit_task(
         in_domain=fitted.in_domain,
         calibration=calibration,
         sketches=sketches,
-        statistics=_statistics(records, name, view, expert, features),
+        statistics=_statistics(records, name, view, expert, features, calibration.error),
         standby=standby,
     )
     return task, replace(records, routing=fitted.routing, features=features)
@@ -216,14 +216,17 @@ def _features(
 
 
 def _statistics(
-    records: TaskSet, name: str, view: View, expert: Expert, features: Features
+    records: TaskSet, name: str, view: View, expert: Expert, features: Features, error: float | None
 ) -> tuple[tuple[str, Tensor, Statistics], ...]:
-    """None unless all tasks share the features, and the samples are what the expert knows."""
+    """None unless all tasks share the features, and the samples show every class of the expert."""
     is_shared = view.extractor is features and all(stage.task_local for stage in features.stages)
-    if not (records.fusion.uses_readout and is_shared) or expert.is_adopted:
+    if not (records.fusion.uses_readout and is_shared) or len(expert.classes) > len(view.classes):
         return ()
     columns = torch.arange(len(view.classes), device=view.device)
-    return ((name, columns, Statistics(view.features, view.labels)),)
+    statistics = Statistics(view.features, view.labels, view.groups, expert.is_adopted)
+    if error is not None:  # the selector's, which on a large task has seen more of the rows
+        statistics.error = min(statistics.error, error)
+    return ((name, columns, statistics),)
 
 
 def _fitted(

@@ -40,7 +40,9 @@ class Panel(Component):
         self.familiarities = Familiarities(tests, self.classes.device)
         self.leads = Leads(self.tasks)
         self.shortlist = Shortlist.among(self.tasks, fusion)
-        self.has_readout = fusion.uses_readout and all(task.statistics for task in self.tasks)
+        is_complete = fusion.uses_readout and all(task.statistics for task in self.tasks)
+        is_adopted = all(kept.is_adopted for task in self.tasks for *_, kept in task.statistics)
+        self.has_readout = is_complete and not is_adopted
         if fusion.crowd and not self.has_readout:
             self.temperature /= max(1, len(self.places) / fusion.crowd)
 

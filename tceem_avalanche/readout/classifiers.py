@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.readout.algebra import squared_gaps
 from tceem_avalanche.state import Component
 
+SHARPNESS = 0.6
 BATCH, STEPS, HIDDEN = 128, 200, 256
 _RATE, _DECAY = 0.005, 0.5
 
@@ -13,9 +15,9 @@ _RATE, _DECAY = 0.005, 0.5
 class KernelRidge(Component):
     """Ridge regression on one-hot labels with a Gaussian kernel. It is steady on few samples."""
 
-    sharpness, penalty = 0.7, 5e-5
-
-    def __init__(self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor) -> None:
+    def __init__(
+        self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor, error: float
+    ) -> None:
         # Distances are measured halfway between plain and whitened by the `spread` of a class.
         variances, axes = torch.linalg.eigh(spread)
         variances = variances.clamp_min(0) + 0.03 * variances.mean() + 1e-4
@@ -23,7 +25,7 @@ class KernelRidge(Component):
         self.metric = metric / _spread_of(rows @ metric)
         self.rows = rows @ self.metric
         system = self._kernel(self.rows)
-        system.diagonal().add_(self.penalty * len(rows))
+        system.diagonal().add_((5e-5 + 4e-3 * error) * len(rows))
         targets = F.one_hot(labels, classes) - 1 / classes
         self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(system)).contiguous()
 
@@ -31,9 +33,8 @@ class KernelRidge(Component):
         return self._kernel(rows @ self.metric) @ self.weights
 
     def _kernel(self, rows: Tensor) -> Tensor:
-        gaps = torch.addmm(self.rows.square().sum(1), rows, self.rows.T, alpha=-2)
         # Far tails would be denormal numbers, which slow many processors down.
-        return gaps.add_(rows.square().sum(1, True)).mul_(-self.sharpness).clamp_(-15, 0).exp_()
+        return squared_gaps(rows, self.rows).mul_(-SHARPNESS).clamp_min_(-15).exp_()
 
 
 class Network(Component):

@@ -4,15 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tceem_avalanche.readout.algebra import product, squared_gaps
 from tceem_avalanche.readout.pool import Pool
 from tceem_avalanche.state import Component
 
-#: A cluster's own directions count against the pooled covariance as its size does against this.
+#: A cluster's scatter is added to the pooled covariance over this plus a third of its size.
 PRIOR = 50
 #: The degrees of freedom, and the weight of a cluster's log-volume, where theory would give 1.
-FREEDOM, VOLUME = 10, 0.6
+FREEDOM, VOLUME = 30, 0.6
 #: Features are less independent than a density assumes, so its logarithm is divided by this.
-SOFTNESS = 3
+SOFTNESS = 4
+#: Every variance is raised by this share of their mean.
+FLOOR = 0.03
 #: All clusters together keep this many directions at most, which bounds the cost of a prediction.
 DIRECTIONS = 8192
 
@@ -22,13 +25,14 @@ class Density(Component):
 
     def __init__(self, pool: Pool) -> None:
         identity = torch.eye(pool.width)
-        floor = 0.03 * pool.within.trace() / pool.width + 0.3 / pool.counts.sum()
+        floor = FLOOR * pool.within.trace() / pool.width + 0.3 / pool.counts.sum()
         factor = torch.linalg.cholesky(pool.within + floor * identity)
         self.whitener = torch.linalg.solve_triangular(factor, identity, upper=False).T.contiguous()
         self.means = pool.means @ self.whitener
         directions = (pool.directions @ self.whitener).split(pool.ranks.tolist())
         rank = min(int(pool.ranks.max()), DIRECTIONS // len(directions))
-        own = pad_sequence([rows[:rank] for rows in directions], batch_first=True) / PRIOR**0.5
+        own = pad_sequence([rows[:rank] for rows in directions], batch_first=True)
+        own /= (PRIOR + pool.counts / 3).sqrt()[:, None, None]
         factors = torch.linalg.cholesky((own @ own.mT).double() + torch.eye(rank)).float()
         axes = torch.linalg.solve_triangular(factors, own, upper=False)
         self.axes = axes.flatten(0, 1).contiguous()
@@ -49,10 +53,9 @@ class Density(Component):
     def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The softened densities over the highest, and the squared distances over the usual."""
         rows = rows @ self.whitener
-        gaps = torch.addmm(self.means.square().sum(1), rows, self.means.T, alpha=-2)
-        left = gaps = gaps + rows.square().sum(1, True)
+        left = gaps = squared_gaps(rows, self.means)
         if len(self.axes):
-            along = torch.addmm(self.shifts, rows, self.axes.T).square_()
+            along = product(rows, self.axes, self.shifts).square_()
             left = gaps - along.unflatten(1, (len(self.means), -1)).sum(2)
         tails = (1 + left.clamp_min(0) / FREEDOM).log()
         logs = (self.offsets - (FREEDOM + len(self.whitener)) / 2 * tails) / SOFTNESS

@@ -13,8 +13,8 @@ IMPUTED = 0.5
 #: Each draw also moves by this much of the way in which domains differ.
 DRIFT = 0.5
 #: A cell's spread leans on the pooled one as if this many samples had shown that.
-PRIOR = 1.0
-_USUAL_MISFIT, _MOST_MISFIT = 0.7, 2.5
+PRIOR = 3.0
+_USUAL_MISFIT, _MOST_MISFIT = 0.7, 2.0
 
 
 class Draws:

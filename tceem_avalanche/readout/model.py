@@ -1,4 +1,7 @@
-"""The readout: what the records of all tasks say together."""
+"""The readout: what the records of all tasks say together.
+
+The constants here and in the other modules were chosen on validation data, one setting for all.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tceem_avalanche.readout.algebra import product
 from tceem_avalanche.readout.classifiers import KernelRidge, Network
 from tceem_avalanche.readout.density import Density
 from tceem_avalanche.readout.draws import Draws
@@ -14,9 +18,8 @@ from tceem_avalanche.state import Component, convert_tensors
 
 #: The kernel is fitted on up to this many draws, and the network on `_MORE` times as many.
 DRAWS, _MORE = 2000, 6
-KERNEL_WEIGHT, NETWORK_WEIGHT = 5.0, 0.3
-#: A cell of this many rows is half trusted.
-HALF_TRUSTED = 200
+#: A cell of this many rows is half trusted, and a class of this many is half known.
+HALF_TRUSTED, HALF_KNOWN = 200, 10
 
 
 class Reading(NamedTuple):
@@ -28,10 +31,14 @@ class Reading(NamedTuple):
     cells: Tensor
     #: From 0 to 1, (n, 1): near 1 in the midst of a large cell whose domain lacks no class.
     trust: Tensor
-    #: From 0 up, (n, 1): how much softer the answer should be than the logits say.
-    doubt: Tensor
-    #: How far the input's domain lacks each class that it may yet show, (n, C).
+    #: The weight of the tasks' own opinion where there is no trust, (n, 1).
+    least: Tensor
+    #: What the final logits are to be divided by, (n, 1).
+    temperature: Tensor
+    #: From 0 to 1, (n, C): whether the input's domain lacks a class that it may yet show.
     lacking: Tensor
+    #: 1, or less where there are too many cells for a readout of this size.
+    fitness: float
 
     @property
     def routes(self) -> Tensor:
@@ -47,57 +54,88 @@ class Readout(Component):
     """
 
     def __init__(self, tasks: Sequence[Sequence[Record]]) -> None:
+        generator = torch.Generator().manual_seed(0)
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            self._derive(tasks, torch.Generator().manual_seed(0))
+            pool = Pool([record for task in tasks for record in task], generator)
+            owners = torch.tensor([place for place, task in enumerate(tasks) for _ in task])
+            self._describe_clusters(pool, owners[pool.records])
+            self._fit(pool, generator)
         device = tasks[0][0][2].centre.device
         convert_tensors(self, lambda tensor: tensor.to(device))
 
     def __call__(self, features: Tensor) -> Reading:
-        rows = ((features - self.centre) @ self.projection).clamp(-1e6, 1e6)
+        # The bounds keep the squares of a wild input finite.
+        rows = product((features - self.centre).clamp(-1e30, 1e30), self.projection)
+        rows = rows.clamp(-1e6, 1e6)
         weights, distances = self.density(rows)
-        cells = self._summed(weights, self.cells, len(self.missing) * self.classes)
-        cells = cells.unflatten(1, (len(self.missing), self.classes))
+        tasks, classes = self.lacking.shape
+        cells = _summed(weights, self.cells, tasks * classes).unflatten(1, (tasks, classes))
         total = weights.sum(1, keepdim=True)
-        weights = weights / total
-        far = (weights * distances.clamp_min(1e-3).log()).sum(1, keepdim=True)
-        trust = weights @ self.trusts * (3 * (1.2 - far)).sigmoid()
-        novelty = (4 * (far - 0.3)).sigmoid()
-        doubt = (1 - trust) * (weights @ self.errors * 2 + 0.3 * self.misfit**2 * novelty)
-        lacking = cells.sum(2) / total @ self.missing
+        # The log of the squared distance to the likely clusters, over what is usual there.
+        far = (weights * distances.clamp_min(1e-3).log()).sum(1, keepdim=True) / total
+        trust, missing = (weights @ self.standing / total).split(1, 1)
+        # Experts and clusters know little of a class that has few samples in all domains together.
+        pooled = self._pooled(rows)
+        known = (pooled.softmax(1) @ self.known).square()
+        trust = 1 - self.fitness * (1 - trust * known * (3 * (1.2 - far)).sigmoid())
         return Reading(
-            self._pooled(rows),
-            (cells + 1e-30).log(),
-            1 - self.fitness * (1 - trust),
-            doubt,
-            lacking,
+            pooled=pooled,
+            cells=(cells + 1e-30).log(),
+            trust=trust,
+            least=0.2 * (1 + self.overlap) * known,
+            temperature=self._temperature(trust, (5 * (far - 0.25)).sigmoid(), missing),
+            lacking=cells.sum(2) @ self.lacking / total,
+            fitness=self.fitness,
         )
 
-    def _derive(self, tasks: Sequence[Sequence[Record]], generator: torch.Generator) -> None:
-        pool = Pool([record for task in tasks for record in task], generator)
-        self.centre, self.projection, self.classes = pool.centre, pool.projection, len(pool.classes)
-        owners = torch.tensor([place for place, task in enumerate(tasks) for _ in task])
-        self.cells = owners[pool.records] * self.classes + pool.labels
-        missing = pool.missing[pool.domains].float()
-        self.missing = missing.new_zeros(len(tasks), self.classes)
-        self.missing = self.missing.index_add_(0, owners[pool.records], missing).clamp_max(1)
-        sizes = pool.cell_counts[:, None]
-        self.trusts = sizes / (sizes + HALF_TRUSTED) * (1 - missing.mean(1, keepdim=True)) ** 4
-        self.errors = pool.errors[:, None]
+    def _describe_clusters(self, pool: Pool, owners: Tensor) -> None:
+        self.centre, self.projection = pool.centre, pool.projection
+        self.cells = owners * len(pool.classes) + pool.labels
+        # One class alone cannot show what in its look is the class, and what the domain.
+        is_single = (pool.table > 0).sum(1, keepdim=True) == 1
+        lacking = (pool.missing | (is_single & (pool.table == 0)))[pool.domains].float()
+        self.lacking = lacking.new_zeros(int(owners.max()) + 1, len(pool.classes))
+        self.lacking.index_add_(0, owners, lacking).clamp_max_(1)
+        missing = pool.missing.float().mean(1)[pool.domains]
+        trust = pool.cell_counts / (pool.cell_counts + HALF_TRUSTED) * (1 - missing) ** 4
+        #: For each cluster, how far it is trusted, and the share of classes that its domain lacks.
+        self.standing = torch.stack([trust.masked_fill(pool.adopted, 1), missing], 1)
+        totals = pool.table.sum(0)[:, None]
+        self.known = totals / (totals + HALF_KNOWN)
 
-        self.density, draws = Density(pool), Draws(pool)
+    def _fit(self, pool: Pool, generator: torch.Generator) -> None:
+        self.density, draws, classes = Density(pool), Draws(pool), len(pool.classes)
         self.misfit = draws.misfit
         rows, labels = draws(_MORE * min(DRAWS, 400 + 2 * int(pool.counts.sum())), generator)
-        self.ridge = KernelRidge(rows[::_MORE], labels[::_MORE], self.classes, draws.spread)
-        self.network = Network(rows, labels, self.classes, generator)
+        self.ridge = KernelRidge(rows[::_MORE], labels[::_MORE], classes, draws.spread, pool.error)
+        self.network = Network(rows, labels, classes, generator)
+        rows, labels = draws(1000, generator)
+
+        def error(scores: Tensor) -> float:
+            return float((scores.argmax(1) != labels).float().mean())
+
+        on_draws = error(self.network(rows))
+        #: From 0 to 1: how much the classes overlap, both among real samples and among draws.
+        self.overlap = min(1.0, min(pool.error, on_draws) / 0.12)
+        #: How much harder real samples are than draws.
+        self.optimism = max(0.0, pool.error - on_draws)
         # Among very many cells, two classifiers of fixed size fall behind the clusters.
-        rows, labels = draws(500, generator)
-        local = self._summed(self.density(rows)[0], pool.labels, self.classes)
-        hits = [(found.argmax(1) == labels).float().mean() for found in (local, self._pooled(rows))]
-        self.fitness = float((1.3 - 3 * (hits[0] - hits[1])).clamp(0, 1))
+        local = _summed(self.density(rows)[0], pool.labels, classes)
+        self.fitness = min(1.0, max(0.0, 1.3 - 3 * (error(self._pooled(rows)) - error(local))))
 
     def _pooled(self, rows: Tensor) -> Tensor:
-        return KERNEL_WEIGHT * self.ridge(rows) + NETWORK_WEIGHT * self.network(rows)
+        """Where classes overlap, the kernel follows the draws' noise more than the network does."""
+        kernel, network = 5 * (1 - 0.75 * self.overlap), 0.3 + 0.45 * self.overlap
+        return kernel * self.ridge(rows) + network * self.network(rows)
 
-    def _summed(self, weights: Tensor, columns: Tensor, width: int) -> Tensor:
-        sums = weights.new_zeros(weights.shape[0], width)
-        return sums.scatter_add(1, columns.expand(weights.shape[0], -1), weights)
+    def _temperature(self, trust: Tensor, novelty: Tensor, missing: Tensor) -> Tensor:
+        """Higher where classes change their look between domains, or the draws are too easy."""
+        plain = 0.65 * (10 / self.lacking.shape[1]) ** 0.2
+        changing = self.misfit**3 * novelty * (0.25 + 0.6 * missing)
+        easy = (1 - 0.8 * self.overlap) * self.optimism**2 * (27 + 150 * novelty * (1 - trust))
+        return trust + (1 - trust) * (plain + changing) + easy
+
+
+def _summed(weights: Tensor, columns: Tensor, width: int) -> Tensor:
+    sums = weights.new_zeros(weights.shape[0], width)
+    return sums.scatter_add(1, columns.expand(weights.shape[0], -1), weights)

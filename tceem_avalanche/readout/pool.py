@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from tceem_avalanche.readout.algebra import folded, product
 from tceem_avalanche.readout.statistics import Statistics
 from tceem_avalanche.state import convert_tensors
 
@@ -20,7 +21,7 @@ _SAMPLED = 2000
 
 
 class Pool:
-    """K clusters in `width` dimensions, where an input x lies at (x - centre) @ projection.
+    """K clusters in `width` dimensions, where an input x lies at projection @ (x - centre).
 
     A *cell* is one class in one domain. The clusters stand in an order that depends on their
     content alone. Their `labels` are positions among `classes`, the class numbers in use.
@@ -37,7 +38,10 @@ class Pool:
         self.domains = torch.tensor([domains[name] for name in names]).repeat_interleave(sizes)
         self.counts = torch.cat([part.counts for part in parts]).cpu().float()
         self.ranks = torch.cat([part.ranks for part in parts]).cpu()
-        self.errors = torch.tensor([part.error for part in parts]).repeat_interleave(sizes)
+        errors = torch.tensor([part.error for part in parts]).repeat_interleave(sizes)
+        #: The records' mean held-out error. A higher one than the cap says nothing more.
+        self.error = min(0.3, float(errors @ self.counts / self.counts.sum()))
+        self.adopted = torch.tensor([part.is_adopted for part in parts]).repeat_interleave(sizes)
         #: The rows in each cell, (domains, classes), and in each cluster's cell, (K,).
         self.table = torch.zeros(len(domains), len(self.classes))
         self.table.index_put_((self.domains, self.labels), self.counts, accumulate=True)
@@ -51,11 +55,11 @@ class Pool:
         self.centre, inverse = _common_scale(parts)
         weights = (self.counts / self.cell_counts.sqrt()).split(sizes.tolist())
         basis = self._basis(parts, weights, inverse, generator)
-        self.projection, self.width = inverse[:, None] * basis, basis.shape[1]
+        self.projection, self.width = (basis.T * inverse).contiguous(), basis.shape[1]
         means, directions, shared, rest, diagonal = [], [], [], [], torch.zeros_like(inverse)
         for part in (_rescaled(part, self.centre, inverse) for part in parts):
             means.append(part.means @ basis)
-            directions.append(part.directions @ basis)
+            directions.append(product(part.directions, basis.T))
             shared.append(part.shared @ basis)
             diagonal += part.diagonal
             left = shared[-1].square().sum() + part.diagonal @ basis.square().sum(1)
@@ -89,22 +93,15 @@ class Pool:
                     each.mean().sqrt() * part.shared,
                 ]
             )
-            sampled.append(_folded(rows, -(-_SAMPLED // len(parts)), generator))
+            sampled.append(folded(rows, -(-_SAMPLED // len(parts)), generator))
             diagonal += each.mean() * part.diagonal
         rows = torch.cat(sampled)
         # With fewer rows than columns wanted, the floor and not the rounding picks the others.
         diagonal = (diagonal + 1e-4 * rows.square().sum(0).mean() + 1e-12)[:, None]
         basis = torch.randn(len(inverse), width, generator=generator)
         for _ in range(2):
-            basis = torch.linalg.qr(rows.T @ (rows @ basis) + diagonal * basis).Q
+            basis = torch.linalg.qr(product(product(basis.T, rows), rows.T).T + diagonal * basis).Q
         return basis
-
-
-def _folded(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
-    """At most `most` sums of the rows with random signs. On average their scatter is the same."""
-    signs = torch.randint(2, (len(rows), 1), generator=generator) * 2 - 1
-    folded = rows.new_zeros(min(most, len(rows)), rows.shape[1])
-    return folded.index_add_(0, torch.arange(len(rows)) % most, signs * rows)
 
 
 def _key(record: Record) -> tuple[str, list[int], bytes, list[int]]:

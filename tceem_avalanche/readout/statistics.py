@@ -4,24 +4,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.readout.algebra import folded, product, squared_gaps
 from tceem_avalanche.state import Component, convert_tensors
 
-#: A record keeps about this many numbers at most, or one mean a class if that is more.
+#: The clusters keep about this many numbers at most, or one mean a class if that is more.
 NUMBERS = 2**21
-ROWS_PER_CLUSTER = 20
-#: A smaller cluster is dissolved, and a smaller class keeps no directions of its own.
+ROWS_PER_CLUSTER, MOST_CLUSTERS = 10, 48
+#: A cluster with fewer different rows is dissolved. A smaller class keeps no directions.
 LEAST_MEMBERS = 5
-MOST_CLUSTERS = 24
-RANK = 32
-SHARED_RANK = 128
-_TRIAL_ROWS = 500
+RANK, SHARED_RANK = 16, 96
+#: Clusters are sought in so many leading directions. Other estimates use so many rows.
+_CLUSTERED_WIDTH, _SAMPLE, _TRIAL_ROWS = 48, 1500, 500
+_FEW_VIEWS = 20
 
 
 class Statistics(Component):
     """Each class as a few Gaussian clusters, from `features` (n, d) and `labels` (n,).
 
     Vectors are kept in half precision, for columns standardised by `centre` and `scale`. There
-    are at most half as many directions as rows, so they do not span the rows.
+    are at most half as many directions as rows, so they do not span the rows. Rows with equal
+    `groups` are taken for views of one sample.
 
     Attributes
     ----------
@@ -31,44 +33,57 @@ class Statistics(Component):
     shared, diagonal : the scatter that those leave is sharedᵀ shared + diag(diagonal).
     rest : each cluster's share of that.
     error : how hard the classes are to tell apart, as a leave-one-out error rate.
+    is_adopted : the task's expert has learned from more than these rows.
     """
 
-    def __init__(self, features: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self,
+        features: Tensor,
+        labels: Tensor,
+        groups: Tensor | None = None,
+        is_adopted: bool = False,
+    ) -> None:
+        self.is_adopted = is_adopted
+        with torch.autocast("cpu", enabled=False):
+            self._fit(features.detach().cpu().float(), labels.cpu(), groups)
+        convert_tensors(self, lambda tensor: tensor.to(features.device))
+
+    def _fit(self, features: Tensor, labels: Tensor, groups: Tensor | None) -> None:
         generator = torch.Generator().manual_seed(0)
-        rows, self.centre, self.scale = _standardised(features.detach().cpu().float())
-        order = labels.cpu().argsort(stable=True)
-        by_label = order.split(labels.unique(return_counts=True)[1].tolist())
+        rows, self.centre, self.scale = _standardised(features)
+        by_label = labels.argsort(stable=True).split(labels.unique(return_counts=True)[1].tolist())
         # In the order of their first rows, so that the numbering of the classes changes nothing.
         positions = torch.stack([members[0] for members in by_label]).argsort()
         classes = [by_label[position] for position in positions]
         self.error = _error(rows, classes, generator)
-        vectors = NUMBERS // rows.shape[1]
-        most = min(MOST_CLUSTERS, max(1, vectors // (RANK * len(classes))))
-        found = [_clusters(rows, members, most, generator) for members in classes]
+
+        vectors, identities = NUMBERS // rows.shape[1], _identities(rows, groups)
+        most = min(MOST_CLUSTERS, vectors // ((RANK + 1) * len(classes)))
+        found = [_clusters(rows, members, identities, most, generator) for members in classes]
         clusters = [members for of_class in found for members in of_class]
+        self.classes = positions.repeat_interleave(torch.tensor([len(own) for own in found]))
+        self.counts = torch.tensor([len(members) for members in clusters])
         rank = min(RANK, rows.shape[1], max(0, vectors // len(clusters) - 1))
+        self.ranks = (self.counts // 2).clamp_max(rank) * (self.counts >= LEAST_MEMBERS)
 
         means, directions, rest = [], [], []
-        for members in clusters:
+        for members, rank in zip(clusters, self.ranks.tolist(), strict=True):
             part = rows[members]
             means.append(part.mean(0))
             part = _evened(part.sub_(means[-1]))
-            own = min(rank, len(part) // 2) if len(part) >= LEAST_MEMBERS else 0
-            mixes = _leading_mixes(part, own, generator)
+            mixes = _leading_mixes(part, rank, generator)
             directions.append(mixes.T @ part)
             rows[members] = part.addmm_(mixes, directions[-1], alpha=-1)
             rest.append(part.norm().square())
-
-        self.classes = positions.repeat_interleave(torch.tensor([len(own) for own in found]))
-        self.counts = torch.tensor([len(members) for members in clusters])
-        self.ranks = torch.tensor([len(own) for own in directions])
-        self.means, self.directions = torch.stack(means).half(), torch.cat(directions).half()
+        self.means, self.directions = _halved(torch.stack(means)), _halved(torch.cat(directions))
         self.rest = F.normalize(torch.stack(rest), p=1, dim=0)
-        spare = max(0, (len(rows) - len(clusters)) // 2 - len(self.directions))
-        shared = _leading_mixes(rows, min(SHARED_RANK, spare, rows.shape[1]), generator).T @ rows
-        self.diagonal = (rows.square_().sum(0) - shared.square().sum(0)).clamp_min(0)
-        self.shared = shared.half()
-        convert_tensors(self, lambda tensor: tensor.to(features.device))
+
+        spare = (len(rows) - len(clusters)) // 2 - len(self.directions)
+        rows = folded(rows, _SAMPLE, generator)
+        rank = max(0, min(SHARED_RANK, spare, rows.shape[1]))
+        shared = _leading_mixes(rows, rank, generator).T @ rows
+        self.diagonal = (rows.square().sum(0) - shared.square().sum(0)).clamp_min(0)
+        self.shared = _halved(shared)
 
 
 def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -79,47 +94,66 @@ def _standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rows = (features - low).div_(span.where(span > 0, 1))
     mean = rows.mean(0)
     rows -= mean
-    deviation = (sum(part.square().sum(0) for part in rows.split(1024)) / len(rows)) ** 0.5
-    return rows.div_(torch.where(span > 0, deviation, 1)), low + span * mean, span * deviation
+    squares = torch.stack([part.square().sum(0) for part in rows.split(256)]).sum(0)
+    deviation = (squares / len(rows)).sqrt()
+    return rows.div_(deviation.where(span > 0, 1)), low + span * mean, span * deviation
+
+
+def _identities(rows: Tensor, groups: Tensor | None) -> Tensor:
+    """A number that is equal for copies of a row, or for the few views of one subject."""
+    if groups is not None and len(groups.unique()) * _FEW_VIEWS >= len(rows):
+        return groups.cpu()
+    weights = torch.linspace(1, 2, rows.shape[1]).sqrt()
+    return torch.cat([(part * weights).sum(1) for part in rows.split(256)])
 
 
 def _error(rows: Tensor, classes: list[Tensor], generator: torch.Generator) -> float:
     """The leave-one-out error of a kernel ridge regression, on a sample of each class."""
     classes = classes[: _TRIAL_ROWS // 10]
-    each = _TRIAL_ROWS // len(classes)
-    picked = [own[torch.randperm(len(own), generator=generator)[:each]] for own in classes]
-    sizes = torch.tensor([len(own) for own in picked])
-    sample, labels = rows[torch.cat(picked)], torch.repeat_interleave(sizes)
-    gaps = (_gaps(sample, sample) + sample.square().sum(1, keepdim=True)).clamp_min(0)
-    kernel = (-gaps / (gaps.mean() + 1e-6)).clamp_min(-15).exp() + 0.1 * torch.eye(len(sample))
+    picked = [_sample(own, _TRIAL_ROWS // len(classes), generator) for own in classes]
+    labels = torch.repeat_interleave(torch.tensor([len(own) for own in picked]))
+    gaps = squared_gaps(*[rows[torch.cat(picked)]] * 2)
+    kernel = (-gaps / (gaps.mean() + 1e-6)).clamp_min(-15).exp() + 0.1 * torch.eye(len(gaps))
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
     targets = F.one_hot(labels).float()
     left_out = targets - inverse @ targets / inverse.diagonal()[:, None]
-    return float((left_out.argmax(1) != labels).float().mean())
+    # A class of one sample cannot be found without it, which says nothing of the class.
+    counts = labels.bincount()[labels] > 1
+    return float(((left_out.argmax(1) != labels) & counts).sum() / counts.sum().clamp_min(1))
 
 
-def _clusters(rows: Tensor, members: Tensor, most: int, generator: torch.Generator) -> list[Tensor]:
-    """`members`, split by k-means into parts of at least `LEAST_MEMBERS`."""
+def _clusters(
+    rows: Tensor, members: Tensor, identities: Tensor, most: int, generator: torch.Generator
+) -> list[Tensor]:
+    """`members`, split by k-means into parts of at least `LEAST_MEMBERS` different samples."""
     count = min(most, len(members) // ROWS_PER_CLUSTER)
     if count < 2:
         return [members]
-    sample = rows[members[torch.randperm(len(members), generator=generator)[: 64 * count]]]
-    centres = sample[:count]
-    for _ in range(8):
-        chosen = F.one_hot(_gaps(sample, centres).argmin(1), count).T.float()
-        centres = (chosen @ sample + 1e-3 * centres) / (chosen.sum(1, keepdim=True) + 1e-3)
-    gaps = torch.cat([_gaps(rows[part], centres) for part in members.split(1024)])
+    places = rows[members]
+    places -= places.mean(0)
+    if rows.shape[1] > 2 * _CLUSTERED_WIDTH:
+        some = _sample(places, _TRIAL_ROWS, generator)
+        leading = _leading_mixes(some.T, min(_CLUSTERED_WIDTH, len(some) - 1), generator)
+        places = product(places, leading.T)
+    centres = (some := _sample(places, 128 * count, generator))[:count]
+    for _ in range(10):
+        nearest = squared_gaps(some, centres).argmin(1)
+        sizes = nearest.bincount(minlength=count)[:, None] + 1e-3
+        centres = (1e-3 * centres).index_add_(0, nearest, some) / sizes
+    gaps, samples = (
+        squared_gaps(places, centres),
+        identities[members].unique(return_inverse=True)[1],
+    )
     while True:
-        nearest = gaps.argmin(1)
-        sizes = nearest.bincount(minlength=gaps.shape[1])
-        if sizes.min() >= LEAST_MEMBERS:
-            return list(members[nearest.argsort(stable=True)].split(sizes.tolist()))
-        gaps = gaps[:, torch.arange(len(sizes)) != sizes.argmin()]
+        nearest, count = gaps.argmin(1), gaps.shape[1]
+        sizes = ((samples * count + nearest).unique() % count).bincount(minlength=count)
+        if count == 1 or sizes.min() >= LEAST_MEMBERS:
+            return list(members[nearest.argsort(stable=True)].split(nearest.bincount().tolist()))
+        gaps = gaps[:, torch.arange(count) != sizes.argmin()]
 
 
-def _gaps(rows: Tensor, centres: Tensor) -> Tensor:
-    """Squared distances (n, k), less a constant in each row."""
-    return torch.addmm(centres.square().sum(1), rows, centres.T, alpha=-2)
+def _sample(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
+    return rows[torch.randperm(len(rows), generator=generator)[:most]]
 
 
 def _evened(centred: Tensor) -> Tensor:
@@ -136,3 +170,7 @@ def _leading_mixes(rows: Tensor, count: int, generator: torch.Generator) -> Tens
     start = torch.randn(rows.shape[1], count, generator=generator)
     mixes = torch.linalg.qr(rows @ start).Q
     return torch.linalg.qr(rows @ (mixes.T @ rows).T).Q
+
+
+def _halved(vectors: Tensor) -> Tensor:
+    return vectors.clamp(-6e4, 6e4).half()

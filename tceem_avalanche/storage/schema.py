@@ -42,13 +42,13 @@ FIELDS = {
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks",
         "ranks": "knots levels scale power count",
-        "readout": "centre projection classes cells missing trusts errors misfit fitness density "
-        "ridge network",
+        "readout": "centre projection cells lacking standing known overlap optimism misfit "
+        "fitness density ridge network",
         "density": "whitener means axes shifts offsets usual",
         "kernel-ridge": "metric rows weights",
         "network": "centre gain layers",
         "statistics": "centre scale classes counts means ranks directions shared diagonal rest "
-        "error",
+        "error is_adopted",
         "standby": "in_domain calibration is_needed",
         "filler": "missing mean spread basis",
         "operating-point": "alarm thresholds basis",

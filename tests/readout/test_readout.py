@@ -1,0 +1,116 @@
+"""The readout as a function of a set of records."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_t
+from sklearn.kernel_ridge import KernelRidge as Reference
+
+from tceem_avalanche.readout import Readout, Statistics, classifiers, density
+from tceem_avalanche.readout.draws import Draws
+from tceem_avalanche.readout.pool import Pool
+
+
+def generator(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def domains(width, seed, counts=(60, 45, 30)):
+    """Three classes in domains that differ by an offset. The last lacks a class."""
+    random = generator(seed)
+    centres = 3 * torch.randn(3, width, generator=random) / width**0.25
+    for place, count in enumerate(counts):
+        labels = torch.arange(count) % (2 if place == 2 else 3)
+        offset = torch.randn(width, generator=random) / width**0.25
+        yield centres[labels] + offset + torch.randn(count, width, generator=random), labels
+
+
+def records(parts, names="abc"):
+    return [(n, y.unique(), Statistics(x, y)) for n, (x, y) in zip(names, parts, strict=False)]
+
+
+def read(records, inputs):
+    return Readout([[record] for record in records])(inputs)
+
+
+@pytest.mark.parametrize(("seed", "names"), [(0, "abc"), (1, "aab")])
+def test_neither_the_order_nor_the_class_numbers_matter(seed, names):
+    parts = list(domains(8, seed))
+    inputs, numbers = parts[0][0] + 0.5, torch.tensor([9, 0, 4])
+    expected = read(records(parts, names), inputs)
+    state = torch.get_rng_state()
+    found = read(records([(x, numbers[y]) for x, y in parts], names)[::-1], inputs)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.testing.assert_close(found.pooled[:, [2, 0, 1]], expected.pooled, atol=0.02, rtol=0)
+    torch.testing.assert_close(found.routes.flip(1), expected.routes, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("width", [5, 300])
+def test_units_do_not_matter(width):
+    parts = list(domains(width, 2))
+    units = torch.logspace(-12, 12, width)
+    inputs = parts[1][0] + 0.5
+    expected = read(records(parts), inputs)
+    found = read(records([((x + 7) * units, y) for x, y in parts]), (inputs + 7) * units)
+    torch.testing.assert_close(
+        found.pooled.softmax(1), expected.pooled.softmax(1), atol=0.02, rtol=0
+    )
+    torch.testing.assert_close(found.cells.exp(), expected.cells.exp(), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [(torch.ones(1, 3), torch.tensor([0]))],
+        [(torch.ones(8, 3), torch.arange(8) % 2)],
+        [(torch.tensor([[0.0]]), torch.tensor([0])), (torch.tensor([[1.0]]), torch.tensor([1]))],
+        [(torch.eye(3, 4000), torch.arange(3))],
+        [(torch.eye(4).repeat(30, 1), torch.arange(120) % 2)],
+    ],
+    ids=["one row", "constant", "one row a domain", "wide", "one-hot"],
+)
+def test_the_least_data_gives_finite_answers(parts):
+    inputs, labels = map(torch.cat, zip(*parts, strict=True))
+    found = read(records(parts), torch.cat([inputs, 1e30 * inputs[:1]]))
+    assert all(torch.as_tensor(value).isfinite().all() for value in found)
+    if len(inputs.unique(dim=0)) > 1:
+        assert torch.equal(found.pooled[:-1].argmax(1), labels)
+
+
+def test_the_kernel_agrees_with_scikit_learn():
+    rows, labels = next(domains(4, 3))
+    ours = classifiers.KernelRidge(rows, labels, 3, torch.eye(4), error=0.0)
+    gamma = classifiers.SHARPNESS / float(rows.var(0, correction=0).sum())
+    reference = Reference(alpha=5e-5 * len(rows), kernel="rbf", gamma=gamma)
+    reference.fit(rows.double(), np.eye(3)[labels] - 1 / 3)
+    np.testing.assert_allclose(ours(rows + 0.3), reference.predict(rows.double() + 0.3), atol=5e-3)
+
+
+def test_the_density_agrees_with_scipy(monkeypatch):
+    monkeypatch.setattr(density, "VOLUME", 1.0)
+    rows, labels = next(domains(4, 4, [45]))
+    pool = Pool(records([(rows, labels)]), generator())
+    ours, inputs = density.Density(pool), (rows - pool.centre) @ pool.projection.T
+    shared = torch.linalg.inv(ours.whitener @ ours.whitener.T)
+    logs = [
+        multivariate_t(mean, shared + own.T @ own / (density.PRIOR + 5), density.FREEDOM).logpdf(
+            inputs
+        )
+        for mean, own in zip(pool.means, pool.directions.split(4), strict=True)
+    ]
+    found = density.SOFTNESS * ours(inputs)[0].log()
+    np.testing.assert_allclose(found.T, logs - np.max(logs, 0), atol=1e-3)
+
+
+def test_draws_are_balanced_and_offsets_come_from_shared_classes_alone():
+    noise = 0.1 * torch.randn(400, 2, generator=generator())
+    labels = (torch.arange(400) < 20).long()
+    rows = noise + torch.stack([labels, 0 * labels], 1)
+    shifted = rows + torch.tensor([0, 2])
+    pool = Pool(records([(rows, labels), (shifted, labels)]), generator())
+    draws = Draws(pool)
+    gap = torch.linalg.solve(pool.projection, draws.offsets[1] - draws.offsets[0])
+    torch.testing.assert_close(gap, torch.tensor([0, 2.0]), atol=0.08, rtol=0)
+    assert draws(1000, generator())[1].float().mean() == pytest.approx(0.5, abs=0.01)
+    apart = Pool(records([(rows, labels), (shifted, labels + 2)]), generator())
+    assert Draws(apart).offsets.abs().max() < 1e-6 and not apart.missing.any()
