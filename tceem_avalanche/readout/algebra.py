@@ -11,7 +11,7 @@ _LARGE = 2**15
 
 
 def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """rows @ weights.T + bias, in single precision."""
+    """rows @ weights.T + bias."""
     if weights.numel() < _LARGE:
         return F.linear(rows, weights, bias)
     with fast_products(rows.device, may_round=False):

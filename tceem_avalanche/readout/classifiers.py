@@ -49,7 +49,7 @@ class Network(Component):
         self.layers = [first[1:].clone(), first[0].clone()]
         self.layers += [torch.zeros(HIDDEN, classes), torch.zeros(classes)]
         trained = [layer.requires_grad_() for layer in self.layers]
-        optimizer = torch.optim.AdamW(trained, weight_decay=_DECAY, fused=True)
+        optimizer = torch.optim.AdamW(trained, weight_decay=_DECAY, eps=1e-4, fused=True)
         batches = torch.randint(len(rows), (STEPS, BATCH), generator=generator)
         with torch.enable_grad():
             for step, batch in enumerate(batches):
@@ -61,7 +61,8 @@ class Network(Component):
 
     def __call__(self, rows: Tensor) -> Tensor:
         first, bias, second, last = self.layers
-        hidden = torch.addmm(bias, self.gain * (rows - self.centre), first).relu()
+        # Smooth, or training would blow up the rounding that a change of units brings.
+        hidden = F.gelu(torch.addmm(bias, self.gain * (rows - self.centre), first))
         return torch.addmm(last, hidden, second)
 
 

@@ -18,6 +18,8 @@ from tceem_avalanche.state import Component, convert_tensors
 
 #: The kernel is fitted on up to this many draws, and the network on `_MORE` times as many.
 DRAWS, _MORE = 2000, 6
+#: With fewer draws than this for each class, the kernel learns little.
+_DRAWS_A_CLASS = 15
 #: A cell of this many rows is half trusted, and a class of this many is half known.
 HALF_TRUSTED, HALF_KNOWN = 200, 10
 
@@ -74,8 +76,10 @@ class Readout(Component):
         # The log of the squared distance to the likely clusters, over what is usual there.
         far = (weights * distances.clamp_min(1e-3).log()).sum(1, keepdim=True) / total
         trust, missing = (weights @ self.standing / total).split(1, 1)
-        # Experts and clusters know little of a class that has few samples in all domains together.
         pooled = self._pooled(rows)
+        if (share := DRAWS / (_DRAWS_A_CLASS * classes)) < 1:  # the clusters make up for the rest
+            pooled = share * pooled + (1 - share) * (cells.sum(1) / total + 1e-9).log()
+        # Experts and clusters know little of a class that has few samples in all domains together.
         known = (pooled.softmax(1) @ self.known).square()
         trust = 1 - self.fitness * (1 - trust * known * (3 * (1.2 - far)).sigmoid())
         return Reading(

@@ -135,6 +135,7 @@ def _clusters(
         some = _sample(places, _TRIAL_ROWS, generator)
         leading = _leading_mixes(some.T, min(_CLUSTERED_WIDTH, len(some) - 1), generator)
         places = product(places, leading.T)
+    places = places.double()  # so that rounding, as from a change of units, seldom moves a row
     centres = (some := _sample(places, 128 * count, generator))[:count]
     for _ in range(10):
         nearest = squared_gaps(some, centres).argmin(1)
