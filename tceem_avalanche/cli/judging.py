@@ -64,13 +64,24 @@ def evaluate(
 
 def threshold(
     model: Model,
-    data: Data,
-    false_alarm_rate: Annotated[float, Option(min=0, max=1, help="As a share: 0.002 is 0.2%.")],
+    data: Annotated[Path | None, Argument(help="Labelled data that MODEL has not seen.")] = None,
+    false_alarm_rate: Annotated[
+        float | None, Option(min=0, max=1, help="As a share: 0.002 is 0.2%.")
+    ] = None,
     alarm: Alarm = None,
     domain: Domain = None,
+    remove: Annotated[bool, Option("--remove", help="Pick the likelier class again.")] = False,
 ) -> None:
     """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
     require_models(model)
+    if remove:
+        from tceem_avalanche.verbs.thresholds import remove_thresholds
+
+        remove_thresholds(model)
+        echo(f"{model} has no thresholds.")
+        return
+    if data is None or false_alarm_rate is None:
+        raise TceemError("Give held-out DATA and a --false-alarm-rate, such as 0.01.")
     require_paths(data)
 
     from tceem_avalanche.verbs.thresholds import threshold

@@ -38,6 +38,9 @@ def concealed(rows: Tensor, labels: Tensor) -> Tensor:
     )
     across = torch.randn(distinct.shape, generator=generator) * spread
     noise = _NOISE * (along + across * (LEAST_ROWS / (LEAST_ROWS + freedom)) ** 0.5)
+    # Where no class varies, a value hides behind noise that follows its own distance from the rest.
+    apart = (distinct - rows[some].mean(0).cpu()) * (spread == 0)
+    noise += _NOISE * apart * torch.randn(distinct.shape, generator=generator)
     return rows.index_put((tiny,), rows[tiny] + noise[copies].to(rows.device))
 
 

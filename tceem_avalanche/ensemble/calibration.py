@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.familiarity import Familiarity
+from tceem_avalanche.ensemble.familiarity import Familiarity, Ranks
 from tceem_avalanche.selectors.score_maps import best_temperature
 from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
@@ -52,7 +52,7 @@ class Calibration(Component):
         `expert_error` is the expert's on samples that were new to it, if that is known.
         """
         subjects = sum(len(p) if p.groups is None else len(p.groups.unique()) for p in held_out)
-        familiarity = Familiarity.of(scores, max(subjects, MIN_HELD_OUT), samples)
+        familiarity = Familiarity.of(Ranks.of(scores, max(subjects, MIN_HELD_OUT)), samples)
         targets = torch.searchsorted(samples.classes, torch.cat([p.labels for p in held_out]))
         class_temperature, class_weight, error = 0.0, 1.0, None
         if class_scores is not None and (prior := _temperature(class_scores.amax(1))):

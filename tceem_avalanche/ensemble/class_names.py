@@ -19,15 +19,15 @@ def with_classes(records: TaskSet, labels: Iterable[str]) -> tuple[TaskSet, dict
     known = names_of(records)
     spelling = one_spelling([*known, *labels])
     names = list(dict.fromkeys([*known, *spelling.values()]))
-    if known == sorted(known, key=natural_order):
+    if not records.is_numbered and known == sorted(known, key=natural_order):
         names.sort(key=natural_order)
     numbers = {name: number for number, name in enumerate(names)}
     return _renamed(records, names), {label: numbers[name] for label, name in spelling.items()}
 
 
 def without_unused_classes(records: TaskSet) -> TaskSet:
-    """Names that no task has any more go; attack detection keeps both of its classes."""
-    if not records.class_names or records.class_names == PAD_CLASSES:
+    """Names that no task has any more go; but not in attack detection, or if numbers matter."""
+    if records.is_numbered or not records.class_names or records.class_names == PAD_CLASSES:
         return records
     used = sorted({number for task in records.tasks for number in task.classes.tolist()})
     return _renamed(records, [records.class_names[number] for number in used])

@@ -51,7 +51,8 @@ def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
 
 
 def _identity(task: Task) -> tuple[Any, ...]:
-    return task.name, task.size, state_digest([task.calibration, list(task.expert.parameters())])
+    state = [task.in_domain, task.calibration, list(task.expert.parameters())]
+    return task.name, task.origins, *task.classes.tolist(), state_digest(state)
 
 
 def _copied(records: TaskSet, backbones: list[Any]) -> TaskSet:
@@ -76,7 +77,7 @@ def _require_combinable(model: TaskSet, name: str, first: TaskSet, first_name: s
             detail = f"{shown} against {other}" if shown != other else f"two versions of {shown}"
             raise TceemError(
                 f"{name} and {first_name} differ in their {aspect} ({detail}), so they cannot be "
-                "combined. Learn them with the same options, on inputs of the same kind."
+                "combined. Learn them with one release and the same options, on the same kind of input."
             )
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ _KNOTS = 100
 _GROSS = 4.0
 _LOOK_ROWS, _LEAST_LOOKS = 300, 5
 _LEAST_SPREAD = 0.02
+_STANDS_ALONE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,23 +65,40 @@ class Familiarity(Component):
     The second test matters for small tasks, whose loose fit even noise can pass.
     """
 
-    ranks: Ranks
+    #: None with too few held-out samples.
+    ranks: Ranks | None
     #: The mean and deviation of the task's `looks`, (2, 3), and the ranks of distances from them.
     look: Tensor | None = None
     look_ranks: Ranks | None = None
+    #: Whether it rests on so few samples that it leans on a larger task's, if there is one.
+    is_tiny: bool = False
 
     @classmethod
-    def of(cls, scores: Tensor, count: int, samples: Samples) -> "Familiarity":
-        ranks, size = Ranks.of(scores, count), min(len(samples), _LOOK_ROWS)
-        if input_kind(samples.shape) == "vector" or size < _LEAST_LOOKS:
-            return cls(ranks)
+    def of(cls, ranks: Ranks | None, samples: Samples) -> "Familiarity":
+        size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < _STANDS_ALONE
+        if input_kind(samples.shape) == "vector":
+            return cls(ranks, is_tiny=is_tiny)
         own = samples.subset(torch.randperm(len(samples))[:size]).map(looks)
-        gaps, variance = own - own.mean(0), own.var(0)
+        gaps, variance = own - own.mean(0), own.var(0, correction=min(1, size - 1))
+        look = torch.stack([own.mean(0), variance.sqrt().clamp_min(_LEAST_SPREAD)])
+        if size < _LEAST_LOOKS:
+            return cls(ranks, look, None, is_tiny)
         # Each sample against the mean and deviation of the others.
         others = ((size - 1) * variance - gaps.square() * size / (size - 1)) / (size - 2)
         apart = gaps * size / (size - 1) / others.clamp_min(_LEAST_SPREAD**2).sqrt()
-        look = torch.stack([own.mean(0), variance.sqrt().clamp_min(_LEAST_SPREAD)])
-        return cls(ranks, look, Ranks.of(-apart.abs().amax(1), size))
+        return cls(ranks, look, Ranks.of(-apart.abs().amax(1), size), is_tiny)
+
+    def leaning_on(self, lender: "Familiarity") -> "Familiarity":
+        """With the lender's tails. Its own are so uncertain that they would let anything pass."""
+        ranks, look = lender.ranks, self.look
+        if self.ranks and ranks:
+            knots, levels = self.ranks.knots.clone(), self.ranks.levels.clone()
+            knots[0] -= 2 * self.ranks.scale / self.ranks.power  # about its lowest score
+            levels[0] = levels[0].clamp_max(1 / (self.ranks.count + 1))
+            ranks = replace(ranks, knots=knots, levels=levels)
+        if look is not None and lender.look is not None:
+            look = torch.stack([look[0], look[1].maximum(lender.look[1])])
+        return Familiarity(ranks, look, None if look is None else lender.look_ranks)
 
 
 def looks(inputs: Tensor) -> Tensor:
@@ -122,24 +141,25 @@ class Familiarities(Component):
     """The familiarity of inputs to several tasks. A merged task has a test for each part."""
 
     def __init__(self, tests: Sequence[Sequence[Familiarity]], device: torch.device) -> None:
-        def owners(pairs: list[tuple[int, Familiarity]]) -> Tensor:
-            return torch.tensor([place for place, _ in pairs], dtype=torch.long, device=device)
-
-        pairs = [(place, test) for place, own in enumerate(tests) for test in own]
-        self.owners, self.untested = (
-            owners(pairs),
-            torch.tensor([not own for own in tests], device=device),
-        )
+        pairs: list[Any] = [(place, test) for place, own in enumerate(tests) for test in own]
+        if lenders := [test for _, test in pairs if not test.is_tiny]:
+            lender = min(lenders, key=lambda test: (test.ranks.count, test.ranks.scale))
+            pairs = [(p, test.leaning_on(lender) if test.is_tiny else test) for p, test in pairs]
+        untested = {place for place, test in pairs if not test.ranks}
+        marks = [not own or place in untested for place, own in enumerate(tests)]
+        self.untested = torch.tensor(marks, device=device)
+        pairs = [(place, test) for place, test in pairs if test.ranks]
+        self.owners = torch.tensor([place for place, _ in pairs], dtype=torch.long, device=device)
         self.ranks = _Stacked([test.ranks for _, test in pairs]) if pairs else None
-        looking = [(i, test) for i, (_, test) in enumerate(pairs) if test.look_ranks]
-        self.lookers, self.look_ranks = owners(looking), None
-        if looking:
-            self.looks = torch.stack([test.look for _, test in looking], 1)  # type: ignore[misc]
-            self.look_ranks = _Stacked([test.look_ranks for _, test in looking])  # type: ignore[misc]
+        self.look_ranks = None
+        if looking := {i: test for i, (_, test) in enumerate(pairs) if test.look_ranks}:
+            self.lookers = torch.tensor(list(looking), device=device)
+            self.looks = torch.stack([test.look for test in looking.values()], 1)
+            self.look_ranks = _Stacked([test.look_ranks for test in looking.values()])
 
     def __call__(self, scores: Tensor, samples: Samples) -> Tensor:
         """(n, tasks), from the selector's `scores` for `samples`."""
-        # A task too small to calibrate rejects nothing that is routed to it.
+        # A task with no test, and none to lean on, rejects nothing that is routed to it.
         places = torch.arange(scores.shape[1], device=scores.device)
         result = ((scores.argmax(1, keepdim=True) == places) & self.untested).float()
         if self.ranks is None:

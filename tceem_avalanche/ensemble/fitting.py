@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
-from tceem_avalanche.ensemble.missing import Filler
+from tceem_avalanche.ensemble.familiarity import Familiarity
 from tceem_avalanche.ensemble.routing import Fitted, PerTask
 from tceem_avalanche.ensemble.sketch import sketch
 from tceem_avalanche.ensemble.standby import is_plainly_worse, is_unknown
@@ -114,12 +115,14 @@ def with_task(
     samples: Samples,
     expert: Expert,
     seed: int,
-    origin: str = "",
-    fillers: Sequence[Filler] = (),
+    **about: Any,
 ) -> TaskSet:
-    """`records` and one more. If the name is in use, the new record tops that task up."""
+    """`records` and one more. If the name is in use, the new record tops that task up.
+
+    `about` are fields of the record that the caller knows, such as its `origins`.
+    """
     task, records = fit_task(records, records.holder(name) or name, samples, expert, seed)
-    task = replace(task, origins=(origin,) * bool(origin), fillers=tuple(fillers))
+    task = replace(task, **about)
     shape = records.input_shape if records.tasks else samples.shape
     dtype = str(samples.first.dtype).removeprefix("torch.")
     return replace(records, tasks=(*records.tasks, task), input_shape=shape, input_dtype=dtype)
@@ -250,7 +253,7 @@ def _fitted(
         parts.append(held_out)
     if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
-        return fitted, Calibration()
+        return fitted, Calibration(familiarities=(Familiarity.of(None, samples),))
     scores = torch.cat([part.tasks[:, 0] for part in found])
     by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
     return fitted, Calibration.fit(samples, parts, scores, by_class, expert_error)

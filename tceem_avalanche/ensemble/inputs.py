@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tceem_avalanche.data.decoding import UnreadableError
 from tceem_avalanche.data.formats import input_format, is_table, required
 from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.data.table_files import is_frame
 from tceem_avalanche.data.table_format import TableFormat
 from tceem_avalanche.data.unlabelled import table_for
@@ -42,6 +44,14 @@ def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
         inputs = Samples(in_colour(inputs, records.input_shape), device=device)
     records.require_like_earlier(inputs)
     return completed(inputs, records.fillers)
+
+
+def typed_for(records: TaskSet, source: Source) -> Source:
+    """`source`, with an array of floats in the precision that the model was trained on."""
+    kind, inputs = getattr(torch, records.input_dtype or "float32"), source.inputs
+    if isinstance(inputs, Tensor) and inputs.is_floating_point() and kind.is_floating_point:
+        return replace(source, inputs=inputs.to(kind))
+    return source
 
 
 def _encoded(inputs: Any, shape: TableFormat) -> Samples | Tensor:

@@ -95,6 +95,7 @@ def merged(
         statistics=tuple(kept_statistics) * all(task.statistics for task in tasks),
         merged=tuple(alias for alias in aliases if alias != name),
         is_concealed=all(task.is_concealed for task in tasks),
+        tallies=tuple(tally for task in tasks for tally in task.tallies),
         origins=tuple(origin for task in tasks for origin in task.origins),
     )
     kept = (joined if t is tasks[0] else t for t in records.tasks if t not in tasks[1:])

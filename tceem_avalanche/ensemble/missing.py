@@ -72,3 +72,17 @@ def completed(samples: Samples, fillers: Sequence[Filler]) -> Samples:
         return samples
     parts = [filled(part, fillers) for part in rows[gaps].split(8192)]
     return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)))
+
+
+def for_learning(samples: Samples, is_table: bool) -> tuple[Samples, list[Filler]]:
+    """A task's samples with no empty cell, and what fills those of new rows."""
+    if not is_table:
+        return samples, []
+    given = (~samples.inputs.isnan()).sum(0)
+    # One or two values in an empty column would stand in its statistics as they are.
+    if (are_lone := (given > 0) & (given < min(3, len(samples) / 2))).any():
+        samples = samples.with_inputs(samples.inputs.masked_fill(are_lone, torch.nan))
+    fillers = [Filler(samples)]
+    samples = completed(samples, fillers)
+    samples.held_out = samples.held_out and completed(samples.held_out, fillers)
+    return samples, fillers

@@ -140,7 +140,10 @@ class ExpertEnsemble(nn.Module):
         _check_levels(min_confidence, min_margin, min_familiarity, self.records)
         names, point = list(self.records.panel_of(tasks).places), self.records.operating_point
         if point and len(names) < len(self.records.names):
-            raise TceemError("The thresholds hold for all domains together. Name no subset.")
+            raise TceemError(
+                "The thresholds hold for all domains together. Name no subset, or remove them "
+                "with threshold --remove."
+            )
         result = inference.predict(self.records, samples, names, groups)
         if groups is None:
             result = settled(self.records, samples, result, names)
@@ -177,7 +180,8 @@ class ExpertEnsemble(nn.Module):
         samples = Samples(require_finite(inputs), torch.as_tensor(labels), device=self.device)
         fitting.require_learnable(self.records, name, samples)
         frozen = fitting.adopted(copy.deepcopy(expert), samples, classes)
-        self.records = fitting.with_task(self.records, name, samples, frozen, seed)
+        records = replace(self.records, is_numbered=True)
+        self.records = fitting.with_task(records, name, samples, frozen, seed)
 
     def forget(self, name: str) -> None:
         """Remove a task, as if it had never been learned."""

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import torch
 
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble import inference
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 
@@ -54,11 +55,11 @@ class ShiftAtMost:
             raise TceemError("The shift measure needs a task-local selector. Test by accuracy.")
         counts: dict[str, int] = {}
         for task in ensemble.tasks:
-            own = (test.ranks.count for test in task.calibration.familiarities)
+            own = (test.ranks.count if test.ranks else 0 for test in task.calibration.familiarities)
             counts[task.name] = min(counts.get(task.name, task.size), min(own, default=0))
         if not (judges := [name for name, count in counts.items() if count >= _LEAST_JUDGED]):
             return False
-        found = ensemble.predict(samples, tasks=judges)
+        found = inference.predict(ensemble.records, samples, judges)
         known = found.scores.new_tensor([1 / counts[name] for name in judges])[found.tasks]
         # Familiarity errs on the high side for a small task, and its mean has a sampling error.
         error = math.sqrt((float(known.mean()) + 1 / len(samples)) / 3)

@@ -31,7 +31,7 @@ def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     """The parts that are `given`, and the default for each that is missing or None."""
     named = {role: part for role, part in given.items() if part is not None}
     # A selector that is named is measured by itself, with no readout to flatter it.
-    fusion = "calibrated" if "selector" in named else "shared"
+    fusion = "shared" if named.get("selector", "auto") == "auto" else "calibrated"
     return {"selector": "auto", "features": "auto", "fusion": fusion} | named
 
 

@@ -1,4 +1,4 @@
-"""The two kinds of selector, behind one interface. No other module tells them apart."""
+"""The two kinds of selector, behind one interface. No other module tests for their classes."""
 
 import copy
 from collections.abc import Sequence

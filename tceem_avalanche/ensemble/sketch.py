@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.concealing import concealed, in_tiny_class
+from tceem_avalanche.data.concealing import LEAST_ROWS, concealed, in_tiny_class
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.experts.architectures import Architecture, NoExpert
 from tceem_avalanche.selectors.components import principal_components
@@ -11,6 +11,8 @@ from tceem_avalanche.state import Component
 
 _RANK = 16
 _ROWS = 1000
+#: Images that vary by less than this share of their contrast are frames of one.
+_ALIKE = 0.05
 _VALUES = 3 * 64 * 64
 
 
@@ -43,12 +45,25 @@ def sketch(samples: Samples, architecture: Architecture | None) -> list[Sketch]:
         return []
     picked = [torch.where(samples.labels == label)[0] for label in samples.classes]
     most = min(_ROWS, max(100, 10 * _ROWS // len(picked)))
-    part = samples.subset(torch.cat([rows[torch.randperm(len(rows))[:most]] for rows in picked]))
-    values = (part.features_of(backbone) if backbone else part.inputs).flatten(1).float()
+    rows = torch.cat([own[torch.randperm(len(own))[:most]] for own in picked])
+    part = samples.subset(rows)
     if backbone or first.ndim < 2:
-        values = concealed(values, part.labels)
-    elif (tiny := in_tiny_class(values, part.labels)).any():
-        # An image can still be made out under noise, so only its level and contrast are kept.
-        own = values[tiny]
-        values = values.index_put((tiny,), own.mean() + own.std() * torch.randn_like(own))
-    return [Sketch(values[part.labels == label]) for label in samples.classes]
+        # Blurred as a whole, and so with the selector's noise: two noises could be averaged away.
+        whole = samples.features_of(backbone) if backbone else samples.inputs
+        values = concealed(whole.reshape(len(whole), -1).float(), samples.labels)[rows]
+        return [Sketch(values[part.labels == label]) for label in samples.classes]
+    classes = (part.subset(torch.where(part.labels == label)[0]) for label in samples.classes)
+    return [Sketch(_faceless(own)) for own in classes]
+
+
+def _faceless(images: Samples) -> Tensor:
+    """One class's images as rows, or noise if their mean would be a picture of one of them.
+
+    An image can still be made out under noise, so only its level and contrast are then kept.
+    """
+    rows = images.inputs.flatten(1).float()
+    subjects = len(rows) if images.groups is None else len(images.groups.unique())
+    are_alike = rows.var(0, correction=0).mean() <= _ALIKE**2 * rows.mean(0).var(correction=0)
+    if subjects < LEAST_ROWS or are_alike or in_tiny_class(rows, images.labels).any():
+        return rows.mean() + rows.std(correction=0) * torch.randn_like(rows)
+    return rows

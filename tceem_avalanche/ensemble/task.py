@@ -56,3 +56,5 @@ class Task(Component):
     merged: tuple[str, ...] = ()
     #: Digests of the experiences that it stands for, by which their test sets are recognised.
     origins: tuple[str, ...] = ()
+    #: From `learn`: what tells whether data that is meant to be new was learned from.
+    tallies: tuple[Tensor, ...] = ()

@@ -36,6 +36,9 @@ class TaskSet(Component):
     preprocessing: dict[str, Any] = field(default_factory=dict)
     #: The parts and options with which the command line made it, if it did.
     recipe: dict[str, str] = field(default_factory=dict)
+    #: Whether the caller has given class numbers, which must then keep their meaning. Otherwise
+    #: classes go by name, and are numbered in the order of their names.
+    is_numbered: bool = False
     operating_point: OperatingPoint | None = None
 
     def __post_init__(self) -> None:
@@ -88,6 +91,10 @@ class TaskSet(Component):
     def holder(self, name: str | None) -> str | None:
         """The task that answers for `name`, if there is one: itself, or what it was merged into."""
         return next((t.name for t in self.tasks if name in (t.name, *t.merged)), None)
+
+    def holds(self, name: str, origin: str) -> bool:
+        """Whether the task `name` has learned the data with this digest already."""
+        return any(task.name == name and origin in task.origins for task in self.tasks)
 
     def positions(self, names: Iterable[str]) -> list[int]:
         """Where the records stand that answer for `names`."""

@@ -5,6 +5,8 @@ from typing import Any
 
 from avalanche.evaluation import metrics
 
+from tceem_avalanche.streams.reading import fingerprint
+
 
 class _ByTask:
     """Avalanche compares test set 3 with its accuracy after experience 3, whatever it tests.
@@ -21,14 +23,18 @@ class _ByTask:
         self._trained: Hashable = None
 
     def before_training_exp(self, strategy: Any) -> None:
-        self._trained = _task(strategy.experience)
+        # A part of an online stream stands for the experience that it was cut from.
+        self._trained = _task(
+            getattr(strategy.experience, "origin_experience", strategy.experience)
+        )
 
     def after_eval_exp(self, strategy: Any) -> Any:
         test_set, task = strategy.experience, _task(strategy.experience)
         is_own = task is not None and task == self._trained
-        if not hasattr(test_set, "task_name") and (records := getattr(strategy, "answering", None)):
-            task = strategy.true_task
-            is_own = task is not None and task == records.tasks[-1].name
+        if not hasattr(test_set, "task_name"):
+            task = fingerprint(test_set.dataset)  # another benchmark may have one of this number
+            if records := getattr(strategy, "answering", None):
+                is_own &= strategy.true_task == (records.holder(strategy.latest_task) or "")
         key = test_set.origin_stream.name, test_set.current_experience, task
         self.eval_exp_id = self._numbers.setdefault(key, len(self._numbers))
         self.train_exp_id = self.eval_exp_id if is_own else None

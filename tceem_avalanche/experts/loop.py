@@ -30,19 +30,19 @@ class Loop:
         if self.optimizer is None or not len(samples):
             return
         network, inputs = self.expert.train(), samples
-        for module in network.modules():
-            module.training &= not hasattr(module, "is_frozen")  # one that earlier experts share
+        for module in network.modules():  # but for one that earlier experts share
+            module.training &= any(w.requires_grad for w in module.parameters()) or not hasattr(
+                module, "is_frozen"
+            )
         targets = torch.searchsorted(self.classes, samples.labels)
         if isinstance(network, Head) and self.objective is None:
             # The frozen features are computed once, and stand in for the inputs.
             inputs = Samples(samples.features_of(network.backbone))
             network = network.network
         is_odd = has_batch_norm(network) and len(samples) % self.batch == 1
-        for _ in track(range(epochs), "Training"):
+        for _ in track(range(epochs if len(samples) > is_odd else 0), "Training"):
             # BatchNorm cannot train on a last batch of one sample.
-            for rows in torch.randperm(len(samples))[int(is_odd) :].split(self.batch)[
-                : len(samples) - is_odd
-            ]:
+            for rows in torch.randperm(len(samples))[int(is_odd) :].split(self.batch):
                 batch, own = inputs.take(rows), targets[rows]
                 logits = network(batch)
                 if self.objective is None:

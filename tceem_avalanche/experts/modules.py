@@ -144,6 +144,11 @@ def has_batch_norm(model: nn.Module) -> bool:
 
 
 def require_fresh(expert: nn.Module) -> None:
+    if (weights := list(expert.parameters())) and not any(w.requires_grad for w in weights):
+        raise TceemError(
+            "The expert factory returned a frozen expert, with nothing to train. It must build a "
+            "new model each time; a copy of a frozen one needs requires_grad_(True)."
+        )
     if any(hasattr(weight, "was_trained") for weight in expert.parameters()):
         raise TceemError(
             "The expert factory returned weights that an earlier, frozen expert has trained. It "

@@ -28,7 +28,10 @@ _MOST_CLASSES = 25
 
 
 def evaluation_tables(result: dict[str, Any]) -> list[Table]:
-    parts = list(result["domains"].items())
+    parts = [
+        (name + " (training data)" * (name in result["trained_on"]), own)
+        for name, own in result["domains"].items()
+    ]
     parts += [("All", result["overall"])] * (len(parts) > 1)
     tables = [_summary(result, parts), _classes(result, parts), _confusion(result)]
     if result["alarm"] is not None:
@@ -58,6 +61,8 @@ def _summary(result: dict[str, Any], parts: list[tuple[str, Any]]) -> Table:
             # Well past the level, and past what chance gives in a small sample.
             if own["unfamiliar"] > 2 * level + 3 * (level / own["samples"]) ** 0.5:
                 notes.append(f"{name} has far more, so learn it as a new domain or top it up.")
+    if result["trained_on"]:
+        notes.append("Figures on training data say nothing about new data. Keep some back to test.")
     if unknown := result["unknown_classes"]:
         notes.append(
             f"The model does not know {', '.join(unknown)}, whose samples count as errors."

@@ -42,4 +42,8 @@ class AutoSelector(Subspace):
     def _scaled(self, samples: View, labels: Tensor | None = None) -> View:
         if self.scales is None:
             return samples
-        return View(Samples(samples.features * self.scales, labels), Pixels())
+        # A column that was always 0 has no unit. Any other value counts as a few deviations.
+        scaled = (samples.features * self.scales).where(
+            self.scales > 0, 4 * samples.features.sign()
+        )
+        return View(Samples(scaled, labels), Pixels())

@@ -38,6 +38,7 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
     state, components = document["state"], document["components"]
     state["readout"] = None
     selector, count = state.pop("selector"), len(state["tasks"])
+    state["is_numbered"] = not state["recipe"]["dict"]  # only the command line wrote a recipe
     routing = components[selector["component"]]
     if routing["plugin"] == ["parts", "per-task"]:
         models, extractors = routing["state"]["models"], routing["state"]["extractors"]
@@ -51,7 +52,7 @@ def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
         del task["width"]
         task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
         task |= {"extractor": extractor, "in_domain": model, "standby": None}
-        task |= {"fillers": {"tuple": []}, "is_concealed": False}
+        task |= {"fillers": {"tuple": []}, "tallies": {"tuple": []}, "is_concealed": False}
         task["statistics"] = {"tuple": []}
         task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
         calibration = components[task["calibration"]["component"]]["state"]
@@ -85,4 +86,4 @@ def _familiarity(
     tables = {"knots": {"tensor": key}, "levels": {"tensor": "levels"}}
     scale, count = float(quantiles[50] - quantiles[1]), min(1000, size // 5)
     ranks = _added(document, "ranks", **tables, scale=scale, power=4.0, count=count)
-    return _added(document, "familiarity", ranks=ranks, look=None, look_ranks=None)
+    return _added(document, "familiarity", ranks=ranks, look=None, look_ranks=None, is_tiny=False)

@@ -1,6 +1,7 @@
 """The fields that a model file may hold.
 
-A change here makes a new format: raise the version, and add a step to `migrations`.
+Changing the fields of a released part makes a new format: raise the version, and add a step to
+`migrations`.
 """
 
 from typing import Any, TypedDict
@@ -21,7 +22,7 @@ class Document(TypedDict):
 
 STATE = (
     "routing features fusion objective tasks input_shape input_dtype class_names preprocessing "
-    "recipe operating_point readout"
+    "recipe is_numbered operating_point readout"
 )
 
 _CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
@@ -38,9 +39,9 @@ _TUNED = (
 FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches statistics standby fillers is_concealed merged origins",
+        "calibration sketches statistics standby fillers is_concealed merged origins tallies",
         "calibration": "temperature class_temperature class_weight error familiarities",
-        "familiarity": "ranks look look_ranks",
+        "familiarity": "ranks look look_ranks is_tiny",
         "ranks": "knots levels scale power count",
         "readout": "centre projection cells lacking standing known overlap optimism misfit "
         "fitness density ridge network",

@@ -18,7 +18,7 @@ from tceem_avalanche.seeding import seeded
 from tceem_avalanche.strategy.draft import Draft
 from tceem_avalanche.strategy.plugin_rules import steers_training
 from tceem_avalanche.streams.loading import batched, source_of
-from tceem_avalanche.streams.naming import stream_classes, task_of
+from tceem_avalanche.streams.naming import require_same_classes, stream_classes, task_of
 from tceem_avalanche.streams.reading import class_numbers
 
 
@@ -57,6 +57,8 @@ class Answering(SupervisedTemplate):
         #: does so alone; the test set's task; the batch and its prediction.
         self.answering: TaskSet | None = None
         self.true_task: str | None = None
+        #: The name under which the latest experience was learned.
+        self.latest_task: str | None = None
         self.mb_samples: Samples | None = None
         self.mb_prediction: Prediction | None = None
         self._cursor: _Cursor | None = None
@@ -76,6 +78,7 @@ class Answering(SupervisedTemplate):
         self._in_order = None if shuffle else self.dataloader
 
     def _eval_exp(self, **kwargs: Any) -> None:
+        require_same_classes(self.experience, self.model.records)
         self.answering = self._records_for(self.experience)
         self.true_task = task_of(self.experience, self.answering) if self.answering else None
         in_order = self.adapted_dataset if self.dataloader is self._in_order else None

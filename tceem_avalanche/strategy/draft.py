@@ -43,9 +43,8 @@ class Draft:
         self._preview: TaskSet | None = None
 
     def joined(self, expert: Expert) -> TaskSet:
-        return with_task(
-            self.base, self.name, self.samples, expert, self.seed, self.origin, self.fillers
-        )
+        about = {"origins": (self.origin,), "fillers": tuple(self.fillers)}
+        return with_task(self.base, self.name, self.samples, expert, self.seed, **about)
 
     def preview(self, learner: nn.Module) -> TaskSet:
         """The model as it would be if training ended now. The selector is fitted for it once."""

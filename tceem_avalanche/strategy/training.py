@@ -20,7 +20,7 @@ from tceem_avalanche.ensemble import fitting, merging
 from tceem_avalanche.ensemble.adapting import adaptation
 from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.fusion import spread, without_never
-from tceem_avalanche.ensemble.missing import Filler, completed
+from tceem_avalanche.ensemble.missing import completed, for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -180,14 +180,14 @@ class TaskConditionedEnsemble(Answering):
         samples = read_samples(self.adapted_dataset, self.device, cache, workers)
         fitting.require_learnable(base, name, samples, len(naming.stream_classes(experience)))
         naming.require_same_classes(experience, base)
-        source = source_of(experience.dataset)
-        fillers = [Filler(samples)] if source and is_table(source.preprocessing) else []
-        samples = completed(samples, fillers)
         if (held_out := getattr(experience, "held_out", None)) is not None:
-            samples.held_out = completed(
-                read_samples(held_out, self.device, cache, workers), fillers
-            )
-        if is_served(ExpertEnsemble.of(base), samples, self.precondition):
+            samples.held_out = read_samples(held_out, self.device, cache, workers)
+        source = source_of(experience.dataset)
+        samples, fillers = for_learning(samples, bool(source and is_table(source.preprocessing)))
+        self.latest_task = name
+        if base.holds(name, digest) or is_served(
+            ExpertEnsemble.of(base), samples, self.precondition
+        ):
             self.skipped += [name] * (name not in self.skipped)
         else:
             self.draft = Draft(base, name, digest, samples, cache, self.seed, fillers)

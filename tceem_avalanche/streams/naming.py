@@ -14,9 +14,9 @@ from tceem_avalanche.streams.reading import fingerprint, some_rows
 
 
 def training_name(experience: Any, records: TaskSet) -> tuple[str, str]:
-    """The task's name, and the digest by which its test sets are found if it has no `task_name`."""
+    """The task's name, and a digest by which the experience and its test sets are known again."""
     if (name := getattr(experience, "task_name", None)) is not None:
-        return records.holder(name) or name, ""
+        return records.holder(name) or name, fingerprint(experience.dataset)
     names = (f"experience-{number}" for number in count(_number(experience)))
     origin = f"{_place(experience)} {fingerprint(experience.dataset)}"
     return next(name for name in names if not records.holder(name)), origin
@@ -56,6 +56,12 @@ def stream_classes(experience: Any) -> set[int]:
 
 def require_same_classes(experience: Any, records: TaskSet) -> None:
     names, known = getattr(experience, "class_names", ()), records.class_names
+    is_astray = any(name.isdecimal() and int(name) != n for n, name in enumerate(known))
+    if is_astray and not names and not records.is_numbered:
+        raise TceemError(
+            f"The ensemble knows its classes by the names {known}, and numbers them from 0. This "
+            "stream's labels would be taken for those numbers. Use learn and evaluate with it."
+        )
     spelling = one_spelling([*known, *names])
     if any(spelling[new] != spelling[old] for new, old in zip(names, known, strict=False)):
         raise TceemError(
@@ -67,6 +73,7 @@ def require_same_classes(experience: Any, records: TaskSet) -> None:
 def described_by(experience: Any, records: TaskSet) -> TaskSet:
     """Our own streams name their classes, and read files as the command line does."""
     known, names = records.class_names, getattr(experience, "class_names", None)
+    records = replace(records, is_numbered=True)
     if not names and not known:
         return records
     names = names or names_of(replace(records, class_names=[]))

@@ -107,7 +107,7 @@ class Stream:
                 experience.held_out = _dataset(self.held_out[name])
         for experience, (name, data) in zip(benchmark.test_stream, self.test.items(), strict=True):
             experience.name, experience.task_name = name, self.task_of(name)
-            experience.attack_types = data.kinds
+            experience.attack_types, experience.class_names = data.kinds, self.classes
         benchmark.class_names, benchmark.n_classes = self.classes, len(self.classes)
         benchmark.n_experiences = len(self.train)
         return benchmark

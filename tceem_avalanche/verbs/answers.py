@@ -8,12 +8,15 @@ from torch import Tensor
 
 from tceem_avalanche.data.formats import input_format
 from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.overlap import overlaps
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.data.records import name_key, one_spelling
 from tceem_avalanche.ensemble.class_names import names_of
+from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
-from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.errors import unknown_name
 
 #: Names that say which of two classes is the one to detect, or which is not.
 _ALARMS = "attack defect defective faulty fault bad anomaly abnormal fraud spam positive yes true 1"
@@ -30,17 +33,14 @@ class Answers:
     truth: Tensor
     attack_types: list[str]
     found: Prediction
+    #: The domains of the data that the model has been trained on, wholly or in good part.
+    learned: list[str]
 
     @classmethod
     def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> "Answers":
         records = ensemble.records
         records.require_trained()
-        for name, part in data.items():
-            if holder := next((t.name for t in records.tasks if part.digest in t.origins), None):
-                raise TceemError(
-                    f"The model learned {holder!r} from the very {part.inputs.noun} of {name!r}, "
-                    "so they say nothing about new ones. Give other data, or a split."
-                )
+        learned = [name for name, part in data.items() if _was_learned(records, part)]
         if records.class_names == PAD_CLASSES:
             data = {name: part.as_pad() for name, part in data.items()}
         known = names_of(records)
@@ -51,7 +51,7 @@ class Answers:
         numbers = {name: number for number, name in enumerate(classes)}
         numbers = {label: numbers[name] for label, name in spelling.items()}
         stored = input_format(records.input_shape, records.preprocessing)
-        sources = [part.source(stored, numbers) for part in data.values()]
+        sources = [typed_for(records, part.source(stored, numbers)) for part in data.values()]
         parts = [ensemble.predict(source.samples(ensemble.device), **levels) for source in sources]
         return cls(
             classes,
@@ -60,7 +60,16 @@ class Answers:
             torch.cat([source.labels for source in sources]),
             [kind for part in data.values() for kind in part.attack_type],
             Prediction(*(part.cpu() for part in vars(Prediction.joined(parts)).values())),
+            learned,
         )
+
+
+def _was_learned(records: TaskSet, data: Labelled) -> bool:
+    origin, digests = data.digest, data.inputs.digests()
+    return any(
+        origin in task.origins or any(overlaps(tally, digests) for tally in task.tallies)
+        for task in records.tasks
+    )
 
 
 def alarm_class(ensemble: ExpertEnsemble, named: str | None) -> int | None:

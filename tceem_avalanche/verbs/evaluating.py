@@ -40,6 +40,8 @@ class Evaluation:
     unfamiliar_below: float
     #: By reason, the samples that were not scored because the training part has their like.
     left_out: dict[str, int]
+    #: The domains whose samples the model was trained on, so that their figures flatter it.
+    trained_on: list[str]
 
     @property
     def accuracy(self) -> float:
@@ -84,6 +86,7 @@ def evaluate(
         alarm=None if number is None else answers.classes[number],
         unfamiliar_below=UNFAMILIAR,
         left_out=left_out,
+        trained_on=answers.learned,
     )
 
 

@@ -1,16 +1,16 @@
 """Creating a model from labelled data, or adding the data to one."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tceem_avalanche import options as text_options
 from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.reading import is_default_name, training_data
 from tceem_avalanche.data.records import name_key
 from tceem_avalanche.devices import checked_device
 from tceem_avalanche.ensemble import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.verbs.files import Model, as_data, locked
 from tceem_avalanche.verbs.parts import with_parts
 from tceem_avalanche.verbs.teaching import Lesson, teach
@@ -27,10 +27,7 @@ def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
     options : those of ``tceem learn``, such as `domain`. `expert` may also be your own
         ``(num_classes) -> nn.Module``.
     """
-    known = [field.name for field in fields(Lesson)]
-    if strangers := options.keys() - known:
-        raise unknown_name("option of learn", strangers.pop(), known)
-    lesson, data = Lesson(**options), as_data(data, labels)
+    lesson, data = Lesson(**text_options.checked(Lesson, options, "learn")), as_data(data, labels)
     checked_device(lesson.device or "cpu")
     if lesson.classes and not lesson.checkpoint:
         raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
@@ -46,8 +43,9 @@ def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
         return "\n".join([*lines, f"Domains: {', '.join(model.to(working.device).task_names)}."])
     with locked(Path(model)) as file:
         lines = [] if file.exists() else [f"Created a new model at {file}."]
+        own = None if isinstance(lesson.expert, str) else lesson.expert
         ensemble, lesson = with_parts(
-            ExpertEnsemble() if lines else ExpertEnsemble.load(file), lesson
+            ExpertEnsemble() if lines else ExpertEnsemble.load(file, expert=own), lesson
         )
         tasks = ensemble.to(lesson.device or "cpu").tasks
         lines += _learn_all(ensemble, domains, lesson, are_meant)

@@ -80,5 +80,6 @@ def _require_same(ensemble: ExpertEnsemble, lesson: Lesson, common: dict[str, An
     unnamed = {"selector", "fusion"} - options.keys() - ({"selector"} if names else set())
     recipes = _recipe(_selector_parts(lesson.selector)), ensemble.records.recipe
     ours, theirs = ({k: v for k, v in r.items() if k not in unnamed} for r in recipes)
-    if ours != theirs:
+    is_default = not ensemble.records.recipe and lesson.selector.lower() == "auto"
+    if ours != theirs and not is_default:
         raise TceemError(_KEPT)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tceem_avalanche.ensemble.prediction_csv import prediction_frame
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.verbs.files import Model, opened
 
 
@@ -10,6 +11,10 @@ def predict(model: Model, inputs: Any, *, probabilities: bool = False, **options
     """A row for each input, with its label, confidence, domain and familiarity.
 
     `inputs` is a path, a list of paths, a DataFrame or an array. `probabilities` adds a column for
-    each class, and `options` are those of `ExpertEnsemble.predict`.
+    each class, and `options` are the levels and `tasks` of `ExpertEnsemble.predict`.
     """
+    if "groups" in options:
+        raise TceemError(
+            "This reads its inputs a batch at a time. For groups, use ensemble.predict."
+        )
     return prediction_frame(opened(model), inputs, probabilities, **options)

@@ -9,13 +9,15 @@ from torch import nn
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.formats import input_format, is_table
 from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.overlap import tally
 from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble import fitting, inference, merging
 from tceem_avalanche.ensemble.adapting import adaptation
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.fitting import Expert
-from tceem_avalanche.ensemble.missing import Filler, completed
+from tceem_avalanche.ensemble.inputs import typed_for
+from tceem_avalanche.ensemble.missing import for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -24,6 +26,7 @@ from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.options import Count
 from tceem_avalanche.seeding import seeded
 
 _TRIAL_ROWS = 20_000
@@ -36,16 +39,16 @@ class Lesson:
     domain: str | None = None
     replace: bool = False
     selector: str | None = None
-    expert: str | Callable[[int], nn.Module] = Training().expert
+    expert: str | Callable[..., nn.Module] = Training().expert
     checkpoint: Path | None = None
     classes: list[str] | None = None
-    epochs: int | None = None
+    epochs: Count | None = None
     backbone: str | None = None
-    size: int | None = None
+    size: Count | None = None
     pad: bool | None = None
     skip_if_accuracy: float | None = None
     skip_if_shift: float | None = None
-    max_experts: int | None = None
+    max_experts: Count | None = None
     seed: int = 0
     device: str | None = None
 
@@ -53,21 +56,26 @@ class Lesson:
 def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:
     """Give `ensemble` a record for `data`, if it needs one. Returns what was done, in sentences."""
     before, origin = ensemble.records, data.digest
-    if any(task.name == name and origin in task.origins for task in before.tasks):
+    if before.holds(name, origin):
         return [f"{name} has learned these {data.inputs.noun} already, so nothing was added."]
     records, samples, outputs = _read(ensemble, data, lesson)
     fitting.require_learnable(records, name, samples)
+    samples, fillers = for_learning(samples, is_table(records.preprocessing))
     tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
     preconditions = [test(level) for test, level in tests if level is not None]
     if preconditions and all(
         is_served(ExpertEnsemble.of(records), samples, p) for p in preconditions
     ):
         return [f"The model serves {name} already, so no expert was added."]
-    fillers = [Filler(samples)] if is_table(records.preprocessing) else []
-    samples = completed(samples, fillers)
     with seeded(lesson.seed, name):
         expert, checked = _expert(records, name, samples, outputs, lesson)
-    records = fitting.with_task(records, name, samples, expert, lesson.seed, origin, fillers)
+    counted = tally(data.inputs.digests())
+    about = {
+        "origins": (origin,),
+        "fillers": tuple(fillers),
+        "tallies": () if counted is None else (counted,),
+    }
+    records = fitting.with_task(records, name, samples, expert, lesson.seed, **about)
     own = None if expert.architecture else as_expert_factory(lesson.expert)
     ensemble.records = merging.capped(
         records, lesson.max_experts or len(records.tasks), own, lesson.seed
@@ -94,7 +102,8 @@ def _read(
     outputs = outputs or sorted(data.classes)
     records = replace(records, preprocessing=shape.preprocessing)
     records, numbers = with_classes(records, [*data.classes, *outputs])
-    samples = data.source(shape, numbers).samples(ensemble.device, Cache())
+    source = typed_for(records, data.source(shape, numbers))
+    samples = source.samples(ensemble.device, Cache())
     return records, samples, [numbers[label] for label in outputs]
 
 

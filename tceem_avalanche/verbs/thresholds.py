@@ -1,5 +1,6 @@
 """Setting a two-class model to a rate of false alarms."""
 
+import warnings
 from typing import Any
 
 from tceem_avalanche.data.reading import evaluation_data
@@ -7,7 +8,7 @@ from tceem_avalanche.data.records import VALIDATION, name_key
 from tceem_avalanche.ensemble import operating_point
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.errors import TceemError, listed
+from tceem_avalanche.errors import TceemError, TceemWarning, listed
 from tceem_avalanche.verbs.answers import Answers, alarm_class
 from tceem_avalanche.verbs.files import Model, as_data, editing
 
@@ -41,11 +42,25 @@ def threshold(
         return _set(ensemble, Answers.of(ensemble, held_out), false_alarm_rate, number)
 
 
+def remove_thresholds(model: Model) -> None:
+    """Let the model pick the likelier class again."""
+    with (
+        editing(model) as ensemble,
+        warnings.catch_warnings(action="ignore", category=TceemWarning),
+    ):
+        ensemble.records = ensemble.records.annotated(operating_point=None)
+
+
 def _set(ensemble: ExpertEnsemble, answers: Answers, rate: float, alarm: int) -> str:
     records, (normal, detected) = ensemble.records, (answers.classes[n] for n in (1 - alarm, alarm))
     if strangers := answers.classes[2:]:
         raise TceemError(
             f"The data has the class {strangers[0]!r}, but the model {normal} and {detected}."
+        )
+    if answers.learned:
+        raise TceemError(
+            f"The model was trained on the samples of {answers.learned[0]!r}, or on many of them, "
+            "so their rate would not hold for new ones. Give data that it has not seen."
         )
     given = set(map(name_key, answers.domains))
     named = [t.name for t in records.tasks if given & set(map(name_key, (t.name, *t.merged)))]

@@ -59,3 +59,17 @@ def test_the_noise_follows_the_data_and_spares_larger_classes():
     units = torch.logspace(-3, 3, 23)
     scaled = concealed(ROWS[:41] * units, labels) / units
     torch.testing.assert_close(scaled, concealed(ROWS[:41], labels), atol=1e-3, rtol=1e-4)
+
+
+def test_near_identical_frames_and_lone_values_stay_out_of_the_file(tmp_path):
+    frames = IMAGES[100] + 0.004 * torch.randn(
+        6, 1, 8, 8, generator=torch.Generator().manual_seed(0)
+    )
+    lone = torch.cat([torch.zeros(60, 23), ROWS[:1]]).index_copy(
+        1, torch.tensor([0]), ROWS[:61, :1]
+    )
+    for inputs, count in (torch.cat([IMAGES[:60], frames]), 6), (lone, 1):
+        part = {"a": Source(inputs, torch.tensor([0] * 60 + [1] * count))}
+        trained(Stream(part, part, ["many", "few"]), expert="mlp:hidden=8").save(tmp_path / "model")
+        secret = inputs[-1].flatten().double()
+        assert closest_guess(tmp_path / "model", secret) > 0.1 * secret.norm()

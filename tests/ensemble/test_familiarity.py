@@ -56,6 +56,26 @@ def test_own_images_pass_and_gross_strangers_do_not(size):
     assert sum(shares) / 3 < 0.02
 
 
+@pytest.mark.parametrize("size", [1, 3, 8])
+def test_a_tiny_task_beside_a_large_one_lets_no_stranger_in(size):
+    sevens, others = IMAGES[DIGITS.target == 7], torch.tensor(DIGITS.target < 4)
+    model = fitted(IMAGES[others][:200], LABELS[others][:200])
+    model.adopt("tiny", NoExpert()(2), sevens[:size], torch.ones(size, dtype=torch.long))
+    torch.manual_seed(0)
+    for strangers in torch.rand(50, 1, 8, 8), 1 - sevens[:50]:
+        assert model.predict(strangers, min_familiarity=0.01).abstained.float().mean() > 0.85
+    if size == 8:
+        assert model.predict(sevens[8:], min_familiarity=0.01).abstained.float().mean() < 0.2
+
+
+def test_a_value_in_columns_that_were_always_zero_is_unfamiliar():
+    torch.manual_seed(0)
+    rows = torch.nn.functional.pad(torch.randn(300, 4), (0, 2))
+    model = fitted(rows[:200], torch.arange(200) % 2)
+    changed = rows[200:] + torch.tensor([0, 0, 0, 0, 1e6, 1e-6])
+    assert model.predict(changed, min_familiarity=0.05).abstained.all()
+
+
 def test_new_subjects_pass_although_each_old_one_came_five_times():
     torch.manual_seed(0)
     subjects = torch.arange(60).repeat_interleave(5)

@@ -16,6 +16,7 @@ from toys import blobs, inputs_of, small_model, stateful_model, strategy, traine
 
 from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
+from tceem_avalanche.storage import schema
 from tceem_avalanche.storage.model_file import checksum
 from tceem_avalanche.streams.standard import split_digits
 
@@ -112,6 +113,12 @@ def test_a_field_that_the_format_does_not_declare_is_neither_saved_nor_loaded(tm
     path = rewritten(tmp_path / "old", ensemble=lambda text: text.replace('"floor"', '"score"'))
     with pytest.raises(TceemError, match="Subspace holds score"):
         ExpertEnsemble.load(path)
+
+
+def test_the_schema_lists_every_built_in_part():
+    for group, fields in schema.FIELDS.items():
+        entries = registry.entries(group).items()
+        assert {n for n, found in entries if found[0].dist.name == "tceem-avalanche"} == set(fields)
 
 
 def test_equal_tensors_are_stored_once_but_stay_separate(tmp_path):

@@ -200,6 +200,24 @@ def test_forgetting_counts_each_test_set_of_a_domain_from_its_own_task():
     assert results["StreamBWT/eval_phase/test_stream"] == pytest.approx(-sum(lost) / 3, abs=1e-6)
 
 
+def test_forgetting_is_seen_after_tasks_are_merged():
+    inputs, labels = table()[LABELS < 2], LABELS[LABELS < 2]
+    sets = [AvalancheDataset([list(zip(inputs, own, strict=True))]) for own in (labels, 1 - labels)]
+    data, evaluator = (
+        benchmark_from_datasets(train=sets, test=sets),
+        quiet_evaluator(standard_metrics()),
+    )
+    learner, shares = strategy(max_experts=1, evaluator=evaluator), []
+    for experience in data.train_stream:
+        learner.train(experience)
+        results = learner.eval(data.test_stream)
+        shares.append(float((learner.model(inputs).argmax(1) == labels).float().mean()))
+    assert shares[0] > shares[1]
+    assert results["StreamForgetting/eval_phase/test_stream"] == pytest.approx(
+        shares[0] - shares[1]
+    )
+
+
 @pytest.mark.parametrize("size", [10, 7])
 def test_an_online_stream_makes_one_task_for_each_original_experience(size):
     data, learner = (
@@ -223,8 +241,9 @@ def test_an_experience_that_names_a_task_tops_it_up():
     ensemble = trained(STREAM.first(2))
     more = Stream({"a": STREAM.train["c"]}, {"a": STREAM.test["c"]}, STREAM.classes).benchmark()
     learner = strategy(ensemble=ensemble)
-    learner.train(more.train_stream)
-    assert ensemble.task_names == ["a", "b"]
+    for _ in range(2):  # the same data again adds nothing
+        learner.train(more.train_stream)
+    assert ensemble.task_names == ["a", "b"] and len(ensemble.tasks) == 3
     assert (outputs(learner, more.test_stream).argmax(1) == STREAM.test["c"].labels).all()
     found = ensemble.predict(inputs_of(STREAM.test))
     assert (found.tasks == torch.tensor([0, 1, 0]).repeat_interleave(60)).float().mean() > 0.97

@@ -9,7 +9,7 @@ import pytest
 import torch
 from sklearn import metrics
 from sklearn.datasets import load_wine
-from toys import write_images
+from toys import blobs, foreign_benchmark, strategy, trained, write_images
 
 from tceem_avalanche import (
     ExpertEnsemble,
@@ -22,6 +22,7 @@ from tceem_avalanche import (
 )
 from tceem_avalanche.ensemble import export
 from tceem_avalanche.errors import TceemWarning
+from tceem_avalanche.verbs.thresholds import remove_thresholds
 
 SMALL = {"expert": "mlp:hidden=8", "epochs": 4}
 COLUMNS = list("uvwxyz")
@@ -151,12 +152,46 @@ def test_evaluate_agrees_with_scikit_learn(tmp_path, cli):
     assert "<b>" not in (page := (tmp_path / "out.html").read_text()) and "&lt;b&gt;" in page
 
 
-def test_evaluate_counts_unknown_classes_as_errors_and_refuses_the_training_data():
+def test_evaluate_counts_unknown_classes_as_errors_and_marks_training_data():
     model = learned(site("a", 100))
     found = evaluate(model, site("a", 50, 1, classes=("good", "dent")))
     assert found.unknown_classes == ["dent"] and found.overall["classes"]["dent"]["accuracy"] == 0
-    with pytest.raises(TceemError, match="say nothing about new ones"):
-        evaluate(model, site("a", 100))
+    assert not found.trained_on and "a (training data)" in str(evaluate(model, site("a", 100)))
+
+
+def test_a_threshold_is_refused_on_data_that_was_partly_learned():
+    model, new = learned(old := site("a", 600)), site("a", 600, 1)
+    for data in old[1:], pd.concat([old[:400], new[:200]]):
+        with pytest.raises(TceemError, match="was trained on"):
+            threshold(model, data, false_alarm_rate=0.05)
+    threshold(model, new, false_alarm_rate=0.05)
+    remove_thresholds(model)
+    assert model.records.operating_point is None
+
+
+def test_tiny_records_of_one_name_are_all_kept_by_combine():
+    parts = (learned(site("a", 1, classes=(name, name)), expert="none") for name in ("p", "q"))
+    assert len(combine(*parts).tasks) == 2
+
+
+def test_a_saved_model_with_an_own_expert_goes_on_learning(tmp_path):
+    def expert(classes):
+        return torch.nn.Linear(len(COLUMNS), classes)
+
+    said = [learn(tmp_path / "model", site(name, 30), expert=expert, epochs=1) for name in "ab"]
+    assert said[1].endswith("a, b.")
+
+
+def test_class_numbers_keep_their_meaning_between_the_verbs_and_a_strategy():
+    stream = blobs(class_il=True)
+    model, last = trained(stream, expert="mlp:hidden=8"), stream.test["c"]
+    model.forget("a")
+    learn(model, last.inputs + 9, ["-1"] * 60, domain="more", **SMALL)
+    assert torch.equal(model.predict(last.inputs).labels, last.labels)
+    assert evaluate(model, last.inputs.double(), last.labels).accuracy == 1
+    learn(named := ExpertEnsemble(), last.inputs, last.labels, **SMALL)
+    with pytest.raises(TceemError, match=r"by the names \['4', '5'\]"):
+        strategy(ensemble=named).train(foreign_benchmark(stream).train_stream)
 
 
 @pytest.fixture(scope="module")
