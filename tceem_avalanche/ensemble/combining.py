@@ -77,7 +77,7 @@ def _require_combinable(model: TaskSet, name: str, first: TaskSet, first_name: s
             detail = f"{shown} against {other}" if shown != other else f"two versions of {shown}"
             raise TceemError(
                 f"{name} and {first_name} differ in their {aspect} ({detail}), so they cannot be "
-                "combined. Learn them with one release, the same options and the same kind of input."
+                "combined. Learn them with one release, the same options and one kind of input."
             )
 
 
