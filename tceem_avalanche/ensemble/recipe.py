@@ -11,20 +11,7 @@ from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import PluginError, unknown_name
 from tceem_avalanche.features.base import as_features
-
-#: Each part, and the entry-point group that it comes from.
-GROUPS = {
-    "selector": "selectors",
-    "features": "features",
-    "fusion": "fusions",
-    "objective": "objectives",
-    "expert": "experts",
-}
-# On validation data, faster tuning raised the routing error of the Mahalanobis distance.
-PRESETS = {
-    "fe-lof": {"selector": "lof", "features": "tuned"},
-    "fe-mahalanobis": {"selector": "mahalanobis", "features": "tuned:lr=1e-5"},
-}
+from tceem_avalanche.registry import PRESETS, ROLES
 
 
 def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
@@ -74,7 +61,7 @@ def ensemble_parts(
 ) -> dict[str, Part]:
     """The parts for a selector or preset and its `options`."""
     named = PRESETS.get(selector.lower(), {"selector": selector}) if selector else {}
-    named = named | {key: str(value) for key, value in options.items() if key in GROUPS}
+    named = named | {key: str(value) for key, value in options.items() if key in ROLES}
     return parts_from(with_defaults(named), options, also)
 
 
@@ -85,11 +72,11 @@ def parts_from(
 
     Any other goes to the first part that takes it. `also` are further names for the error.
     """
-    names = names | {key: str(value) for key, value in options.items() if key in GROUPS}
-    parts = {role: Part(group, names[role], {}) for role, group in GROUPS.items() if role in names}
+    names = names | {key: str(value) for key, value in options.items() if key in ROLES}
+    parts = {role: Part(group, names[role], {}) for role, group in ROLES.items() if role in names}
     accepted = {role: text_options.parameters(part.factory) for role, part in parts.items()}
     for key, value in options.items():
-        if key in GROUPS:
+        if key in ROLES:
             continue
         prefix, _, name = key.rpartition(".")
         takers = [role for role in parts if name in accepted[role] and prefix in ("", role)]

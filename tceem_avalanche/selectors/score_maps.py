@@ -63,7 +63,7 @@ def best_temperature(logits: Sequence[Tensor], targets: Sequence[Tensor], around
     temperatures = around * exponents.exp()
     cost = 2 * exponents.square()
     for scores, classes in zip(logits, targets, strict=True):
-        scaled = scores[:, :, None] / temperatures
-        repeated = classes[:, None].expand(-1, len(temperatures))
-        cost += F.cross_entropy(scaled, repeated, reduction="none").sum(0)
+        cost += torch.stack(
+            [F.cross_entropy(scores / one, classes, reduction="sum") for one in temperatures]
+        )
     return float(temperatures[cost.argmin()])

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -13,21 +12,11 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import replacing
+from tceem_avalanche.files import located, replacing, require_model
 from tceem_avalanche.state import Component
 from tceem_avalanche.storage.encoding import Decoder, Encoder
 from tceem_avalanche.storage.migrations import migrated
 from tceem_avalanche.storage.schema import FORMAT_VERSION, Document, require_declared
-
-
-def located(path: str | PathLike[str]) -> Path:
-    """`path`, or the model's file in it if it is a folder."""
-    return Path(path, "ensemble.safetensors") if Path(path).is_dir() else Path(path)
-
-
-def require_model(file: Path) -> None:
-    if not file.is_file():
-        raise TceemError(f"There is no model at {file}. Check the path.")
 
 
 def write(path: str | PathLike[str], state: dict[str, Any]) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 from tceem_avalanche.ensemble.combining import combined
 from tceem_avalanche.ensemble.model import LOST_THRESHOLDS, ExpertEnsemble
 from tceem_avalanche.errors import TceemWarning
-from tceem_avalanche.files import require_not_among
-from tceem_avalanche.storage.model_file import located
+from tceem_avalanche.files import located, require_not_among
 from tceem_avalanche.verbs.files import Model, locked, opened
 
 

@@ -9,9 +9,8 @@ from typing import Any, TypeAlias
 from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.files import remove_leftovers
+from tceem_avalanche.files import located, remove_leftovers, require_model
 from tceem_avalanche.progress import console
-from tceem_avalanche.storage.model_file import located, require_model
 
 Model: TypeAlias = ExpertEnsemble | str | PathLike[str]
 
