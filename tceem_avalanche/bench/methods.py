@@ -16,12 +16,13 @@ from tceem_avalanche.bench.backbones import (
 from tceem_avalanche.bench.building import BaselineBuilder, Built
 from tceem_avalanche.bench.config import validated
 from tceem_avalanche.bench.inputs import Inputs
+from tceem_avalanche.bench.names import split_method
 from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, own_expert
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
 from tceem_avalanche.ensemble.routing import routing_for
-from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import MLP, Architecture
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.auto import Auto, input_kind
@@ -109,15 +110,10 @@ def parse_method(
 
     `backbone` holds the experiment's `backbone_options`.
     """
-    names, written = ([text], {}) if text in own else text_options.parse(text)
+    name, further, written = split_method(text, own)
     options: dict[str, Any] = {**written, **(chosen or {})}
-    name = names[0] if names and names[0] in own else "".join(names[:1]).lower()
-    if name not in (*own, *OURS, *BASELINES):
-        if name in registry.entries("selectors"):
-            raise TceemError(f"{name!r} is a selector. Write the method as tceem:{text}.")
-        raise unknown_name("method", name, [*own, *OURS, *BASELINES])
     is_ours = name in OURS and name not in own
-    if len(names) > 1 + is_ours:
+    if len(further) > is_ours:
         raise TceemError(f"Cannot read {text!r}: write options as {name}:option=value.")
     baseline = None if is_ours else _own(name, own[name]) if name in own else BASELINES[name]
     settings = training.model_dump(exclude_unset=True, exclude={"expert"})
@@ -130,7 +126,7 @@ def parse_method(
         fixed = {"expert": "none", "fusion": "direct"} if name == "direct" else {}
         members = {"members": options.pop("members", 1)}
         options = {"expert": expert, **options, **fixed}
-        parts = ensemble_parts("".join(names[1:]), options, (*_SETTINGS, "members", "objective"))
+        parts = ensemble_parts("".join(further), options, (*_SETTINGS, "members", "objective"))
         routing_for(parts["selector"].create())
         options = text_options.checked(_ensemble_options, members, name)
     else:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tceem_avalanche.cli.early import require_parts, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
 
 
@@ -46,9 +47,7 @@ def bench(
 ) -> None:
     """Compare methods on streams. Finished runs are stored, and are not run again."""
     from tceem_avalanche.bench.config import Experiment
-    from tceem_avalanche.bench.experiment import run_records
-    from tceem_avalanche.report.leaderboard import leaderboard
-    from tceem_avalanche.report.tables import by_stream, pad_tables
+    from tceem_avalanche.bench.names import require_stream, split_method
 
     training = {k: v for k, v in {"expert": expert, "epochs": epochs}.items() if v is not None}
     experiment = Experiment.read(
@@ -70,6 +69,18 @@ def bench(
         cluster=cluster,
         report=report,
     )
+    for _, given in experiment.streams:
+        require_stream(given)
+    for text in experiment.methods or ():
+        name, further, _ = split_method(text, experiment.strategies)
+        if name == "tceem" and name not in experiment.strategies:
+            require_parts("selectors", ":".join(further))
+    require_parts("experts", expert)
+
+    from tceem_avalanche.bench.experiment import run_records
+    from tceem_avalanche.report.leaderboard import leaderboard
+    from tceem_avalanche.report.tables import by_stream, pad_tables
+
     try:
         records = run_records(experiment)
     except KeyboardInterrupt:
@@ -100,6 +111,8 @@ def report(
     ] = False,
 ) -> None:
     """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
+    require_paths(out)
+
     from tceem_avalanche.report import write_report
     from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tceem_avalanche.cli.early import require_parts
 from tceem_avalanche.cli.printing import print_table
 from tceem_avalanche.errors import PluginError
 
@@ -14,14 +15,13 @@ def list_all() -> None:
     from tceem_avalanche import registry
     from tceem_avalanche.baselines import BASELINES
     from tceem_avalanche.bench.methods import OURS
-    from tceem_avalanche.ensemble.recipe import PRESETS
     from tceem_avalanche.streams.catalogue import TABLES
 
     header = ["Name", "Options", "About"]
     methods = [[name, "", about] for name, about in OURS.items()]
     methods += [
         [f"tceem:{name}", "", f"{parts['selector']} on the paper's fine-tuned extractor."]
-        for name, parts in PRESETS.items()
+        for name, parts in registry.PRESETS.items()
     ]
     methods += [[name, *_about(baseline.build)] for name, baseline in BASELINES.items()]
     print_table("Methods", header, methods)
@@ -56,6 +56,8 @@ def check_selector(
     name: Annotated[str, typer.Argument(help="A selector, with options as in lof:neighbors=5.")],
 ) -> None:
     """Run the conformance checks on a selector."""
+    require_parts("selectors", name)
+
     from tceem_avalanche.checks import run_checks
 
     results = run_checks(name)

@@ -1,13 +1,14 @@
 """The training settings that experts and baselines have in common."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import torch
 from pydantic import BaseModel, ConfigDict
-from torch import nn
 
 from tceem_avalanche.options import Count, NonNegative, Positive
+
+if TYPE_CHECKING:
+    import torch
 
 EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 4, 300, 40
 
@@ -41,7 +42,9 @@ class Training(BaseModel):
         steps = -(-samples // self.batch)
         return self.epochs or max(self.least_epochs, min(_MOST_EPOCHS, -(-_LEAST_STEPS // steps)))
 
-    def make_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+    def make_optimizer(self, parameters: Iterable["torch.Tensor"]) -> "torch.optim.Optimizer":
+        import torch  # only here, so that a config's mistakes are found without it
+
         decay: Any = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
         if self.optimizer == "sgd":
             return torch.optim.SGD(parameters, self.lr, self.momentum, **decay)

@@ -4,6 +4,10 @@ import re
 import subprocess
 import sys
 
+from tceem_avalanche.baselines import BASELINES
+from tceem_avalanche.bench.methods import OURS
+from tceem_avalanche.bench.names import METHODS
+
 MISTAKES = {
     "learn new missing": "no file or folder missing",
     "learn new . --checkpoint weights": "no file or folder weights",
@@ -23,6 +27,14 @@ MISTAKES = {
     "merge missing a b": "no model",
     "combine model missing --out both": "no model at missing",
     "export model model": "would overwrite",
+    "bench missing.toml": "Cannot read the config",
+    "bench --seeds 0": "number of seeds",
+    "bench --stream split-mnits:samples=9": "Did you mean 'split-mnist'",
+    "bench --stream livdet-2017-table --methods tceem,repaly": "Did you mean 'replay'",
+    "bench --methods tceem:lofy:members=2": "Did you mean 'lof'",
+    "bench --expert mlpp": "Did you mean 'mlp'",
+    "report missing": "no file or folder missing",
+    "check-selector lofy": "Did you mean 'lof'",
 }
 EACH = """
 import sys
@@ -45,3 +57,7 @@ def test_each_gets_its_message_without_torch(tmp_path, monkeypatch):
     for (mistake, message), (text, end) in zip(MISTAKES.items(), ends, strict=True):
         assert message in text and end == "True False", mistake
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_the_names_that_are_checked_early_are_those_of_all_methods():
+    assert {*METHODS} == {*OURS, *BASELINES}
