@@ -54,15 +54,16 @@ class Draws:
         rows = torch.cat(
             [normal(n, len(own)) @ own for n, own in zip(sizes, directions, strict=True)]
         )
-        noise = normal(count, pool.width)
-        rows += pool.rest.sqrt()[cluster, None] * noise @ _root(pool.remainder)
+        # In place: among many classes, each copy of the rows takes 40 MB.
+        rest = pool.rest.sqrt()[cluster, None]
+        rows.addmm_(normal(count, pool.width).mul_(rest), _root(pool.remainder))
         lean = (PRIOR / (PRIOR + pool.cell_counts - 1))[cluster, None]
         rows *= ((1 - lean) / (pool.counts[cluster, None] - 1).clamp_min(1)).sqrt()
-        rows += lean.sqrt() * normal(count, pool.width) @ _root(self.spread)
+        rows.addmm_(normal(count, pool.width).mul_(lean.sqrt()), _root(self.spread))
         rows += pool.means[cluster]
 
         labels = self._impute(rows, pool.labels[cluster], pool.domains[cluster], generator)
-        return rows + DRIFT / domains**0.5 * normal(count, domains) @ self.offsets, labels
+        return rows.addmm_(DRIFT / domains**0.5 * normal(count, domains), self.offsets), labels
 
     def _impute(
         self, rows: Tensor, labels: Tensor, domains: Tensor, generator: torch.Generator
@@ -78,7 +79,8 @@ class Draws:
         ranks = missing.cumsum(1)[domains[moved]]
         chosen = (ranks <= pick[moved, None] * ranks[:, -1:]).sum(1)
         targets = labels.index_put((moved,), self.pool.class_order[chosen])
-        rows += (0.2 + 0.9 * reach[:, None]) * (self.centres[targets] - self.centres[labels])
+        gaps = self.centres[targets[moved]] - self.centres[labels[moved]]
+        rows[moved] += (0.2 + 0.9 * reach[moved, None]) * gaps
         return targets
 
 
