@@ -25,13 +25,13 @@ def _against(label, ours, peer, target):
 def replay(data_dir):
     peer = whole_run("Replay", "stock", data_dir)
     ours = whole_run("tceem", "ours", data_dir)
-    yield _against("tceem, stock Replay", ours, peer, "≤ 0.5")
+    yield _against("tceem, stock Replay", ours, peer, "≤ 0.33")
     on_stock = whole_run("tceem", "stock", data_dir)
     yield _against("tceem on SplitMNIST, stock Replay", on_stock, peer, "")
     on_ours = whole_run("Replay", "ours", data_dir)
     yield _against("Replay on our stream, stock Replay", on_ours, peer, "< 1")
     batched = whole_run("Replay", "batched", data_dir)
-    yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "")
+    yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "≤ 0.75")
 
 
 def gem(data_dir):
@@ -109,7 +109,7 @@ def tasks(data_dir):
             own = torch.cat(inputs[: len(model.tasks)])
             mixed = own[torch.randint(len(own), (count,))]
             times.append(1000 * seconds(lambda m=model, x=mixed: m.predict(x), repeats))
-        yield f"Predicting {count:,} mixed inputs with 100 tasks, with 5, ms", *times, "≤ 3"
+        yield f"Predicting {count:,} mixed inputs with 100 tasks, with 5, ms", *times, "≤ 2"
     some = torch.cat(inputs)[::11]
     labels = torch.cat([source.labels for source in stream.test.values()])[::11]
     # Each input as a group of its own is scored against every task.

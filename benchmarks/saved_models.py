@@ -30,7 +30,7 @@ def merges(ensemble, stream, seed):
         merged = copy.deepcopy(ensemble)
         if recipe:
             merged.merge(["0-1", "2-3"], recipe=recipe, seed=seed)
-        for fusion in "calibrated", "hard":
+        for fusion in "shared", "hard":
             yield (
                 f"Three tasks, merge recipe {recipe}, fusion {fusion}",
                 accuracy(merged, stream, fusion),
