@@ -17,11 +17,11 @@ METHODS = "tceem,tceem:expert=head,ranpac:adapt=false,ranpac:epochs=4"
 def manifest(data: Path, classes: int, train: int) -> pd.DataFrame:
     """The first `classes` classes, and of each its first `train` training images."""
     rows = []
-    for part in sorted([*data.glob("*"), *data.glob("*/*")]):
-        if part.name in ("train", "test"):
-            for folder in sorted(part.iterdir())[:classes]:
-                images = sorted(folder.iterdir())[: train if part.name == "train" else None]
-                rows += [(i.resolve(), folder.name, part.parent.name, part.name) for i in images]
+    for domain in [data] if (data / "test").is_dir() else sorted(data.iterdir()):
+        for split, most in ("train", train), ("test", None):
+            for folder in sorted((domain / split).iterdir())[:classes]:
+                images = sorted(folder.iterdir())[:most]
+                rows += [(image.resolve(), folder.name, domain.name, split) for image in images]
     return pd.DataFrame(rows, columns=["path", "label", "domain", "split"])
 
 

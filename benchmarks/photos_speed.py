@@ -16,6 +16,12 @@ from common import parser, show
 
 from tceem_avalanche.features.pretrained import DEFAULT_BACKBONE, DEFAULT_SIZE
 
+#: Options of learn, and variables. The last makes oneDNN act as on an older processor.
+PATHS = {
+    "default": ([], {}),
+    "float32": (["--selector", "auto:features=timm:precision=fp32"], {}),
+    "AVX2 only": ([], {"ONEDNN_MAX_CPU_ISA": "AVX2"}),
+}
 PLAIN = f"""
 import csv, sys, timm, torch
 from PIL import Image
@@ -55,12 +61,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         photos.to_csv(file := f"{folder}/a.csv", index=False)
         times = {"plain loop": timed("-c", PLAIN, file)}
-        # That variable makes oneDNN act as on an older processor.
-        paths = {"": {}, ", AVX2 only": {"ONEDNN_MAX_CPU_ISA": "AVX2"}}
-        for path, environment in paths.items():
-            for verb in "learn", "predict":
-                words = "-m", "tceem_avalanche", verb, f"{folder}/model{len(path)}", file
-                times[verb + path] = timed(*words, **environment)
+        for number, (path, (more, environment)) in enumerate(PATHS.items()):
+            model = f"{folder}/model{number}"
+            for verb, own in ("learn", more), ("predict", []):
+                words = "-m", "tceem_avalanche", verb, model, file, *own
+                times[f"{verb}, {path}"] = timed(*words, **environment)
     clock, processor = times["plain loop"]
     cells = [
         [name, f"{wall:.1f}", f"{wall / clock:.2f}", f"{cpu:.1f}", f"{cpu / processor:.2f}"]
