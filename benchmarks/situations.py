@@ -79,7 +79,16 @@ def sure_and_wrong(rows: pd.DataFrame) -> float:
     return 100 * ((rows["right"] == 0) & (rows["confidence"] >= 0.99)).mean()
 
 
+def partial_cost(rows: pd.DataFrame) -> str:
+    """The change in a domain's accuracy once it shows half its classes: the mean and the worst."""
+    by_case = 100 * rows.groupby(["situation", "case", "domain"])["right"].mean()
+    change = by_case["partial"].sub(by_case["unseen"].droplevel("case"), level="domain")
+    return f"{change.mean():+.1f} / {change.min():+.1f}"
+
+
 def report(table: pd.DataFrame) -> None:
+    # Of a case with a small class, that class alone counts.
+    table = table[(table["situation"] != "small class") | (table["domain"] == 1)]
     names, groups = table["data"].unique(), dict(iter(table.groupby(["method", "situation"])))
 
     def rows(measure: Callable, pairs: list[tuple[str, str]], digits: int = 1) -> Iterator[list]:
@@ -93,6 +102,9 @@ def report(table: pd.DataFrame) -> None:
     show("Accuracy %", header, list(rows(accuracy, everything)))
     ours = [pair for pair in everything if pair[0] in ("default", "subspace + calibrated")]
     show("ECE", header, list(rows(calibration_error, ours, 3)))
+    own = table[table["method"] == "default"]
+    changes = [partial_cost(rows) for _, rows in own.groupby("data", sort=False)]
+    show("Partial against unseen, mean / worst", list(names), [changes] * bool(changes))
     lacking = [pair for pair in ours if pair[1] in ("half", "partial")]
     show("Never shown, and wrong at 0.99, %", header, list(rows(sure_and_wrong, lacking)))
 

@@ -52,13 +52,13 @@ def load(name: str, folder: Path, cache: Path) -> Data:
         images = images.float().mean(3)[:, None] / 255
         labels = torch.cat([torch.tensor(part["labels"]).long() for part, _ in parts])
         domains = torch.cat([torch.full(part["labels"].shape, n) for part, n in parts])
-        return Data(images, _default_features(images), labels, domains)
+        return Data(images, default_features(images), labels, domains)
     paths = sorted((folder / name).glob("*/*/*"))
     if not (file := cache / f"{name}.pt").exists():
         shape = ImageFormat(3, PHOTO_SIDE, PHOTO_SIDE)
         batches = (torch.stack(list(map(shape.decode, part))) for part in _chunks(paths, 512))
         cache.mkdir(parents=True, exist_ok=True)
-        torch.save(torch.cat(list(map(_default_features, batches))), file)
+        torch.save(torch.cat(list(map(default_features, batches))), file)
     names = (pd.Series([path.parts[level] for path in paths]) for level in (-2, -3))
     labels, domains = (torch.tensor(pd.factorize(own, sort=True)[0]) for own in names)
     features = torch.load(file)
@@ -69,7 +69,7 @@ def _chunks(paths: list[Path], size: int) -> list[list[Path]]:
     return [paths[start : start + size] for start in range(0, len(paths), size)]
 
 
-def _default_features(inputs: Tensor) -> Tensor:
+def default_features(inputs: Tensor) -> Tensor:
     samples = Samples(inputs)
     return samples.features_of(as_features("auto").prepare(samples))
 
