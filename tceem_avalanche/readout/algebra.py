@@ -2,26 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from tceem_avalanche.devices import fast_products
-
-#: Below this many weights, the faster product does not make up for its start.
-_LARGE = 2**15
-
-
-def product(rows: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """rows @ weights.T + bias."""
-    if weights.numel() < _LARGE:
-        return F.linear(rows, weights, bias)
-    with fast_products(rows.device, may_round=False):
-        return F.linear(rows, weights.contiguous(), bias)
+from tceem_avalanche.devices import product
 
 
 def squared_gaps(rows: Tensor, centres: Tensor) -> Tensor:
     """Squared distances (n, k)."""
     lengths = centres.square().sum(1)
-    return product(-2 * rows, centres, lengths).add_(rows.square().sum(1, True)).clamp_min_(0)
+    return product(-2 * rows, centres.T, lengths).add_(rows.square().sum(1, True)).clamp_min_(0)
 
 
 def folded(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:

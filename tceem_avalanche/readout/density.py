@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from tceem_avalanche.readout.algebra import product, squared_gaps
+from tceem_avalanche.devices import product
+from tceem_avalanche.readout.algebra import squared_gaps
 from tceem_avalanche.readout.pool import Pool
 from tceem_avalanche.state import Component
 
@@ -55,7 +56,7 @@ class Density(Component):
         rows = rows @ self.whitener
         left = gaps = squared_gaps(rows, self.means)
         if len(self.axes):
-            along = product(rows, self.axes, self.shifts).square_()
+            along = product(rows, self.axes.T, self.shifts).square_()
             left = gaps - along.unflatten(1, (len(self.means), -1)).sum(2)
         tails = (1 + left.clamp_min(0) / FREEDOM).log()
         logs = (self.offsets - (FREEDOM + len(self.whitener)) / 2 * tails) / SOFTNESS

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tceem_avalanche.readout.algebra import product
+from tceem_avalanche.devices import product
 from tceem_avalanche.readout.classifiers import KernelRidge, Network
 from tceem_avalanche.readout.density import Density
 from tceem_avalanche.readout.draws import Draws
@@ -67,7 +67,7 @@ class Readout(Component):
 
     def __call__(self, features: Tensor) -> Reading:
         # The bounds keep the squares of a wild input finite.
-        rows = product((features - self.centre).clamp(-1e30, 1e30), self.projection)
+        rows = product((features - self.centre).clamp(-1e30, 1e30), self.projection.T)
         rows = rows.clamp(-1e6, 1e6)
         weights, distances = self.density(rows)
         tasks, classes = self.lacking.shape

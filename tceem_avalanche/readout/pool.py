@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tceem_avalanche.readout.algebra import folded, product
+from tceem_avalanche.devices import product
+from tceem_avalanche.readout.algebra import folded
 from tceem_avalanche.readout.statistics import Statistics
 from tceem_avalanche.state import convert_tensors
 
@@ -59,7 +60,7 @@ class Pool:
         means, directions, shared, rest, diagonal = [], [], [], [], torch.zeros_like(inverse)
         for part in (_rescaled(part, self.centre, inverse) for part in parts):
             means.append(part.means @ basis)
-            directions.append(product(part.directions, basis.T))
+            directions.append(product(part.directions, basis))
             shared.append(part.shared @ basis)
             diagonal += part.diagonal
             left = shared[-1].square().sum() + part.diagonal @ basis.square().sum(1)
@@ -100,7 +101,7 @@ class Pool:
         diagonal = (diagonal + 1e-4 * rows.square().sum(0).mean() + 1e-12)[:, None]
         basis = torch.randn(len(inverse), width, generator=generator)
         for _ in range(2):
-            basis = torch.linalg.qr(product(product(basis.T, rows), rows.T).T + diagonal * basis).Q
+            basis = torch.linalg.qr(product(rows.T, product(rows, basis)) + diagonal * basis).Q
         return basis
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tceem_avalanche.readout.algebra import folded, product, squared_gaps
+from tceem_avalanche.devices import product
+from tceem_avalanche.readout.algebra import folded, squared_gaps
 from tceem_avalanche.state import Component, convert_tensors
 
 #: The clusters keep about this many numbers at most, or one mean a class if that is more.
@@ -134,7 +135,7 @@ def _clusters(
     if rows.shape[1] > 2 * _CLUSTERED_WIDTH:
         some = _sample(places, _TRIAL_ROWS, generator)
         leading = _leading_mixes(some.T, min(_CLUSTERED_WIDTH, len(some) - 1), generator)
-        places = product(places, leading.T)
+        places = product(places, leading)
     places = places.double()  # so that rounding, as from a change of units, seldom moves a row
     centres = (some := _sample(places, 128 * count, generator))[:count]
     for _ in range(10):

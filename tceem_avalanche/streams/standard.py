@@ -45,7 +45,7 @@ def read_mnist(
             f"into {data_dir / name / 'raw'}, which must be writable, or name another data folder."
         ) from error
     train, test = (
-        Source(F.pad(part.data[:count, None], (2,) * 4) / 255, part.targets[:count])
+        Source(F.pad(part.data[:count, None], (2,) * 4).float().div_(255), part.targets[:count])
         for part, count in zip(parts, (samples, samples and -(-samples // 4)), strict=True)
     )
     return train, test
