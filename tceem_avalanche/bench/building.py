@@ -31,6 +31,8 @@ class Built:
     outside: list[Any]
     #: None if the method brings its own classifier.
     expert: Architecture | None
+    #: False if it takes no gradient steps, so that `training` means nothing to it.
+    is_trained: bool = True
 
 
 @dataclass
@@ -44,6 +46,7 @@ class BaselineBuilder:
         baseline, inputs = self.baseline, self.inputs
         inputs.standardise_table()
         used: Architecture | None = None
+        is_trained = True
         if baseline.reads == "model":
             used, model = self._model(expert, features)
         else:
@@ -54,7 +57,7 @@ class BaselineBuilder:
                 model = self._transformer(features)
             else:
                 model = nn.Linear(1, 1)  # stands in; these methods have no network
-                self._extract(features, rescale=is_named)
+                is_trained = self._extract(features, rescale=is_named)
         model = (
             suited_to(model.to(inputs.device), inputs.first) if used else model.to(inputs.device)
         )
@@ -71,7 +74,7 @@ class BaselineBuilder:
             **self.options,
         )
         strategy.plugins.append(BatchedLoading())
-        return Built(strategy, inputs.stream, self.training, [*inputs.used, used], used)
+        return Built(strategy, inputs.stream, self.training, [*inputs.used, used], used, is_trained)
 
     def _model(
         self, expert: Architecture, features: Features | None
@@ -91,10 +94,12 @@ class BaselineBuilder:
         inputs.extract(expert.features)
         return expert, expert.network(classes, pretrained=True)
 
-    def _extract(self, features: Features | None, rescale: bool) -> None:
+    def _extract(self, features: Features | None, rescale: bool) -> bool:
+        """Whether the backbone was adapted first."""
         inputs, adapt = self.inputs, self.baseline.adapt
         network = self._timm(features) if adapt and self.options.get("adapt", True) else None
-        if adapt and network is not None and is_transformer(network):
+        is_adapted = network is not None and is_transformer(network)
+        if adapt and network is not None and is_adapted:
             adapt(network, inputs.stream, self.training, inputs.device)
             inputs.used.append(features)
             features, rescale = ModuleFeatures(network), False
@@ -103,6 +108,7 @@ class BaselineBuilder:
         inputs.extract(features.prepare(inputs.first).for_task(inputs.first))
         if rescale:
             inputs.rescale()
+        return is_adapted
 
     def _transformer(self, features: Features | None) -> nn.Module:
         if (network := self._timm(features)) is None:

@@ -23,7 +23,7 @@ from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
 from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import MLP, Architecture
+from tceem_avalanche.experts.architectures import MLP, Architecture, NoExpert
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.auto import Auto, input_kind
 from tceem_avalanche.state import as_needs
@@ -96,7 +96,7 @@ class Method:
             **self.options,
             **common,
         )
-        return Built(strategy, stream, training, [], expert)
+        return Built(strategy, stream, training, [], expert, not isinstance(expert, NoExpert))
 
 
 def parse_method(

@@ -145,20 +145,19 @@ def _notes(stream: str, runs: Runs) -> list[str]:
     notes = []
     models: dict[str, list[str]] = {}
     for name, run in firsts.items():
-        parts = [
-            f"the {k} {run[k]}"
-            for k in ("expert", "features")
-            if run.get(k, "") not in ("", "none")
+        used = [
+            f"{k} {run[k]}" for k in ("expert", "features") if run.get(k, "") not in ("", "none")
         ]
-        if parts:
-            models.setdefault(" and ".join(parts), []).append(name)
+        if used:
+            models.setdefault(", ".join(used), []).append(name)
         if point := run["grid_point"]:
             winner = ", ".join(f"{key}={value}" for key, value in point.items())
             notes.append(f"Validation data chose {winner} for {name}.")
         if "expert" not in run and {*run["test_tasks"]} > {None}:
             notes.append(f"{name} was stored by version 0.2, whose accuracy counts unseen domains.")
     for model, names in models.items():
-        notes.append(f"With {model}: {'all' if len(names) == len(runs) else ', '.join(names)}.")
+        notes.append(f"{'All' if len(names) == len(runs) else ', '.join(names)} used: {model}.")
+    notes += _unequal_budgets(firsts)
     untuned = [n for n, run in firsts.items() if n in _REGULARISERS and not run["grid_point"]]
     if untuned and "mnist" not in stream.lower():
         notes.append(
@@ -168,3 +167,24 @@ def _notes(stream: str, runs: Runs) -> list[str]:
     left_out: dict[str, int]
     left_out = next((run["left_out"] for run in firsts.values() if run.get("left_out")), {})
     return notes + [f"Left out of testing: {count} ({why})." for why, count in left_out.items()]
+
+
+def _unequal_budgets(firsts: dict[str, Record]) -> list[str]:
+    """The training settings in which methods differ, as when two commands fill one folder."""
+    given = {
+        n: r["config"]["method"].get("training", {}) for n, r in firsts.items() if r["training"]
+    }
+    groups: dict[str, list[str]] = {}
+    for name, own in given.items():
+        differing = [
+            text
+            for key, value in own.items()
+            if any(other.get(key) != value for other in given.values())
+            and (text := f"{key}={value}") not in name
+        ]
+        if differing:
+            groups.setdefault(", ".join(differing), []).append(name)
+    return [
+        f"Unlike other rows, {', '.join(names)} trained with {text}."
+        for text, names in groups.items()
+    ]

@@ -104,16 +104,9 @@ def _settings(records: list[Record]) -> Table:
     rows = {}
     for record in records:
         if not record.get("error"):
-            hardware, training = record["hardware"], record["training"]
-            epochs = "/".join(map(str, dict.fromkeys(training["epochs"])))
+            hardware = record["hardware"]
             rows[record["stream"], record["method"]] = [
-                "{optimizer} {lr:g}, batch {batch}, ".format(**training)
-                + f"{epochs} epochs"
-                + "".join(
-                    f", {name} {training[name]}"
-                    for name in ("weight_decay", "schedule", "augment")
-                    if training.get(name) not in (None, "constant", "none")
-                ),
+                _training(record["training"]) if record["training"] else "no gradient steps",
                 ", ".join(f"{key}={value}" for key, value in record["grid_point"].items()),
                 f"{hardware['processor']}, {hardware['threads']} threads, {hardware['device']}",
                 ", ".join(f"{n} {hardware['versions'][n]}" for n in ("tceem-avalanche", "torch")),
@@ -121,3 +114,15 @@ def _settings(records: list[Record]) -> Table:
     header = ["Stream", "Method", "Training", "Chosen on validation", "Hardware", "Versions"]
     body = [[*key, *cells] for key, cells in rows.items()]
     return Table("Settings", header, body, text_columns=tuple(range(len(header))))
+
+
+def _training(training: dict[str, Any]) -> str:
+    epochs = "/".join(map(str, dict.fromkeys(training["epochs"])))
+    more = [
+        f"{name} {training[name]}"
+        for name in ("weight_decay", "schedule", "augment")
+        if training.get(name) not in (None, "constant", "none")
+    ]
+    return ", ".join(
+        ["{optimizer} {lr:g}, batch {batch}".format(**training), f"{epochs} epochs", *more]
+    )

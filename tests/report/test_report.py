@@ -145,3 +145,12 @@ def test_odd_names_are_escaped_and_left_out_samples_are_counted(tmp_path, cli, m
     (row,) = csv.DictReader(texts[1].splitlines())
     assert (row["stream"], row["method"]) == (r"caf\xe9\x1b[2J", r"x\x1b[31m\ny")
     assert row["left_out"] == "14" and "Left out of testing: 9 (copies)" in texts[2]
+
+
+def test_the_report_tells_budgets_apart_and_gives_closed_forms_none(tmp_path):
+    common = {"streams": "split-digits:experiences=2", "out": tmp_path}
+    run_experiment(methods="naive,ncm", training={"epochs": 1}, report=False, **common)
+    run_experiment(methods="replay", training={"epochs": 2}, **common)
+    page = (tmp_path / "report.html").read_text()
+    assert "naive trained with epochs=1." in page and "replay trained with epochs=2." in page
+    assert page.count("no gradient steps") == 1
