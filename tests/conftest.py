@@ -16,6 +16,18 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_feature_cache(tmp_path_factory):
+    os.environ["TCEEM_CACHE_DIR"] = str(tmp_path_factory.mktemp("features"))
+
+
+@pytest.fixture
+def feature_cache(tmp_path, monkeypatch):
+    """An empty folder for the features that bench keeps."""
+    monkeypatch.setenv("TCEEM_CACHE_DIR", str(tmp_path / "features"))
+    return tmp_path / "features"
+
+
 @pytest.fixture
 def cli():
     """Runs a command in this process and returns its result; errors are raised."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.experts.training import Training
-from tceem_avalanche.options import Count, Index
+from tceem_avalanche.options import Count, Index, NonNegative
 
 MAX_SEEDS = 1000
 
@@ -76,6 +76,7 @@ class Experiment(BaseModel):
     threads: Count | None = None
     cluster: str | None = None
     report: bool = True
+    cache_gb: NonNegative = 5
 
     @classmethod
     def read(cls, file: str | os.PathLike[str] | None = None, **overrides: Any) -> "Experiment":

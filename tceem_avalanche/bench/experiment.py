@@ -143,6 +143,7 @@ class _Runner:
             token=self.token,
             vary=tuple(experiment.vary),
             additions=self.additions,
+            cache_gb=experiment.cache_gb,
         )
 
 

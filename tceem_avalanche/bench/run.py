@@ -25,6 +25,7 @@ from tceem_avalanche.bench.building import Built
 from tceem_avalanche.bench.measures import summarise
 from tceem_avalanche.bench.workspace import WORKSPACE, Run
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.disk_cache import DiskCache, cache_folder
 from tceem_avalanche.errors import TceemError, described
 from tceem_avalanche.evaluation import retained_bytes, routing_metrics, standard_metrics
 from tceem_avalanche.evaluation.quiet import SilentLogger, without_deprecations
@@ -61,6 +62,10 @@ def execute(run: Run) -> dict[str, Any]:
 
 def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
     stream, cache = WORKSPACE.stream(run), WORKSPACE.cache
+    # Under other hardware or versions, both the features and their cost could differ.
+    context = repr((_hardware(run.device), version("pillow")))
+    disk = DiskCache(cache_folder(), 1e9 * run.cache_gb, run.device, context)
+    cache.disk = disk if run.cache_gb else None
     cache.start_run()
     start = time.perf_counter()
     recorder = routing_metrics()
@@ -68,7 +73,7 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
     metrics, plugins = run.additions.made()
     evaluator = Evaluator([recorder, *watched], metrics, loggers)
     if metrics or plugins:  # they must see the training, so this run takes over no other's work
-        cache = Cache(cache.max_bytes)
+        cache = Cache(cache.max_bytes, cache.disk)
     built = run.method.build(stream, run.seed, cache, device=run.device, evaluator=evaluator)
     # Before the evaluator and the clock, where Avalanche's own constructors put them.
     place = next((n for n, one in enumerate(built.strategy.plugins) if one is evaluator), 0)
@@ -85,6 +90,8 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
         *declared_needs([strategy.model, built.outside]),
     }
     has_experts = not isinstance(built.expert, NoExpert)
+    training = built.training.model_dump(exclude={"expert"})
+    training["epochs"] = [built.training.epochs_for(len(s)) for s in stream.train.values()]
     return {
         **summarise(stream, matrix, recorder.outcomes, run.fdr),
         **({} if has_experts else {"true_task_accuracy": None}),
@@ -94,10 +101,7 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
         "seconds": seconds,
         "retained_bytes": retained_bytes(strategy) + nbytes(built.outside),
         "needs": sorted(needs),
-        "training": {
-            **built.training.model_dump(exclude={"expert"}),
-            "epochs": [built.training.epochs_for(len(s)) for s in stream.train.values()],
-        },
+        "training": training if built.is_trained else None,
     }
 
 

@@ -38,6 +38,8 @@ class Run:
     #: What the seed changes besides the training: "order", "split".
     vary: tuple[str, ...] = ()
     additions: Additions = field(default_factory=Additions)
+    #: The bound of the features on disk.
+    cache_gb: float = 0
 
 
 def with_own_gpu(run: Run, process: int) -> Run:

@@ -44,6 +44,9 @@ def bench(
     threads: Annotated[int | None, Option(help="Threads per run. [default: cores / jobs]")] = None,
     cluster: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     report: Annotated[bool | None, Option("--report/--no-report", help="Write the report.")] = None,
+    cache_gb: Annotated[
+        float | None, Option(help="Photo features kept on disk; 0 keeps none. [default: 5]")
+    ] = None,
 ) -> None:
     """Compare methods on streams. Finished runs are stored, and are not run again."""
     from tceem_avalanche.bench.config import Experiment
@@ -68,6 +71,7 @@ def bench(
         threads=threads,
         cluster=cluster,
         report=report,
+        cache_gb=cache_gb,
     )
     for _, given in experiment.streams:
         require_stream(given)

@@ -3,10 +3,12 @@
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tceem_avalanche.data.disk_cache import DiskCache
 from tceem_avalanche.state import nbytes
 
 T = TypeVar("T")
@@ -33,6 +35,8 @@ class _Work:
 
     seconds: float = 0.0
     used: set["_Work"] = field(default_factory=set)
+    #: What it is called on disk.
+    name: str = ""
 
 
 class Cache:
@@ -40,15 +44,17 @@ class Cache:
 
     It also keeps accounts, so that runs which share a cache can each report their whole cost:
     `saved_seconds` is the time of the work that the current run took over from earlier ones.
+    Work from the `disk` counts as it did when it was done, and the disk's own time is taken off.
     """
 
-    def __init__(self, max_bytes: float = 2**31) -> None:
-        self.max_bytes = max_bytes
+    def __init__(self, max_bytes: float = 2**31, disk: DiskCache | None = None) -> None:
+        self.max_bytes, self.disk = max_bytes, disk
         self.saved_seconds = 0.0
         self._entries: OrderedDict[Hashable, tuple[Any, int, _Work]] = OrderedDict()
         self._bytes = 0
         self._paid: set[_Work] = set()
         self._running: list[_Work] = []
+        self._named: dict[str, _Work] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.max_bytes,)  # a checkpoint or a copy starts empty
@@ -57,13 +63,17 @@ class Cache:
         self.saved_seconds = 0.0
         self._paid = set()
 
-    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def get(
+        self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
+    ) -> T:
+        """A result that `name` can name for any process, a tensor, is also kept on disk."""
         if key in self._entries:
             self._entries.move_to_end(key)
             value, _, work = self._entries[key]
             self._charge(work)
         else:
-            value, work = self._timed(compute)
+            lasting = name() if name and self.disk else None
+            value, work = self._lasting(lasting, compute) if lasting else self._timed(compute)
             self._store(key, value, work)
         if self._running:
             self._running[-1].used.add(work)
@@ -82,6 +92,31 @@ class Cache:
             self._running[-1].seconds -= elapsed
         self._paid.add(work)
         return value, work
+
+    def _lasting(self, name: str, compute: Callable[[], Any]) -> tuple[Any, _Work]:
+        assert self.disk is not None
+        with self._unpaid():
+            found = self.disk.read(name)
+        if found is None:
+            value, work = self._timed(compute)
+            work.name, self._named[name] = name, work
+            with self._unpaid():
+                self.disk.write(name, value, {w.name: w.seconds for w in (work, *work.used)})
+            return value, work
+        value, costs = found
+        works = {n: self._named.setdefault(n, _Work(cost, name=n)) for n, cost in costs.items()}
+        work = works.pop(name)
+        work.used.update(works.values())
+        self._charge(work)
+        return value, work
+
+    @contextmanager
+    def _unpaid(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.saved_seconds -= (elapsed := time.perf_counter() - start)
+        if self._running:
+            self._running[-1].seconds -= elapsed
 
     def _charge(self, work: _Work) -> None:
         if work not in self._paid:

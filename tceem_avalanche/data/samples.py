@@ -1,7 +1,9 @@
 """Some inputs with their labels, and a memo of their features."""
 
 import copy
+import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import torch
@@ -43,6 +45,9 @@ class Extractor(Protocol):
     @property
     def key(self) -> Hashable: ...
 
+    @property
+    def lasting_name(self) -> str | None: ...
+
     def read(self, samples: Any) -> Tensor: ...
 
 
@@ -54,6 +59,7 @@ class Samples:
     inputs : a tensor (n, ...), or inputs that are read in batches.
     labels : class numbers (n,), when fitting.
     cache, key : where features are kept beyond this object's life, and what names the inputs there.
+    digest : gives a digest of the inputs, under which the cache may keep features on disk.
     held_out : other samples of the same task, which `split` then returns.
     groups : a number per sample. Those with equal numbers stay on one side of a split.
     """
@@ -66,13 +72,14 @@ class Samples:
         device: torch.device | str | None = None,
         cache: Cache | None = None,
         key: Hashable = None,
+        digest: Callable[[], str] | None = None,
         held_out: "Samples | None" = None,
         groups: Tensor | None = None,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
         self.held_out, self.groups = held_out, groups
         self._labels = None if labels is None else labels.to(self.device)
-        self._cache, self._key = cache, key
+        self._cache, self._key, self._digest = cache, key, digest
         self._memo: dict[Hashable, Any] = {}
         #: The samples are the `_rows` of `_inputs`, or all of them.
         self._inputs = inputs
@@ -157,9 +164,16 @@ class Samples:
 
     def features_of(self, extractor: Extractor) -> Tensor:
         if self._whole is None or extractor.bulky:
-            return self.once(extractor.key, lambda: extractor.read(self))
+            name = partial(self._lasting_name, extractor)
+            return self.once(extractor.key, lambda: extractor.read(self), name)
         whole, rows = self._whole
         return whole.features_of(extractor)[rows]
+
+    def _lasting_name(self, extractor: Extractor) -> str | None:
+        name = extractor.lasting_name
+        if not (name and self._digest):
+            return None
+        return hashlib.sha256(f"{name} {self._digest()}".encode()).hexdigest()
 
     def with_inputs(self, inputs: Tensor) -> "Samples":
         return Samples(inputs, self._labels, held_out=self.held_out, groups=self.groups)
@@ -170,10 +184,12 @@ class Samples:
         twin._cache, twin._whole, twin._memo = None, None, {extractor.key: features}
         return twin
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once(
+        self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
+    ) -> T:
         """The result of `compute`, which is called once for these inputs and this key."""
         if self._cache is not None:
-            return self._cache.get((self._key, self.device, key), compute)
+            return self._cache.get((self._key, self.device, key), compute, name)
         if key not in self._memo:
             self._memo[key] = compute()
         return self._memo[key]

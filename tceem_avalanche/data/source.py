@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from tceem_avalanche.data.cache import Cache, Identity
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.state import tensor_digest
 
 
 @dataclass(eq=False)
@@ -49,8 +50,13 @@ class Source(Dataset[tuple[Tensor, int]]):
             device=device,
             cache=cache,
             key=key,
+            digest=self._digest,
             groups=self.groups,
         )
+
+    def _digest(self) -> str:
+        inputs = self.inputs
+        return tensor_digest(inputs) if isinstance(inputs, Tensor) else inputs.fingerprint
 
     @cached_property
     def fingerprint(self) -> str:

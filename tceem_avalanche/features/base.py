@@ -69,6 +69,11 @@ class Features(Component):
             return Identity(type(self)), *sorted(state.items()), self.base and self.base.key
         return Identity(self)
 
+    @property
+    def lasting_name(self) -> str | None:
+        """As `key`, but for any process. Only features that are worth keeping on disk have one."""
+        return None
+
     @torch.no_grad()
     def read(self, samples: Samples) -> Tensor:
         """The features of all `samples`, computed batch by batch."""

@@ -172,8 +172,17 @@ class Timm(Features):
 
     @property
     def key(self) -> Hashable:
+        return Identity(type(self)), *self._settings
+
+    @property
+    def lasting_name(self) -> str | None:
+        # A subclass's code may change between processes.
+        return repr((self._settings, self.rounds)) if type(self) is Timm else None
+
+    @property
+    def _settings(self) -> tuple[Any, ...]:
         settings = self.model, self.size, self.middle, self.precision, self.interpolation
-        return Identity(type(self)), *settings, weights_digest(self.network)
+        return *settings, weights_digest(self.network)
 
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "network"):  # the selector never asked for features
@@ -199,6 +208,7 @@ class _Trunk:
 
     def __init__(self, backbone: Timm) -> None:
         self.backbone, self.key = backbone, (backbone.key, "tokens")
+        self.lasting_name = backbone.lasting_name and f"tokens of {backbone.lasting_name}"
 
     @torch.no_grad()
     def read(self, samples: Samples) -> Tensor:
