@@ -30,7 +30,7 @@ def retained_bytes(strategy: Any) -> int:
     """
     is_ours = isinstance(strategy.model, ExpertEnsemble)
     if is_ours and strategy.model.tasks:
-        strategy.model.records.panel  # noqa: B018 (what is derived from the records counts too)
+        strategy.model.records.panel.readout  # noqa: B018 (what is derived counts too)
     held = list(walk([strategy.model, strategy.plugins] if is_ours else strategy, _contents))
     datasets = [part for part in held if isinstance(part, AvalancheDataset) and len(part)]
     stored = sum(len(d) * sum(torch.as_tensor(value).nbytes for value in d[0]) for d in datasets)

@@ -3,6 +3,7 @@ import torch
 from toys import WIDTH, blobs, inputs_of, strategy
 
 from tceem_avalanche import evaluation, metrics
+from tceem_avalanche.state import nbytes
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
 
 STREAM = blobs(noise=3)
@@ -49,5 +50,5 @@ def test_lofs_training_features_are_counted():
     for size in 100, 300:
         learner = strategy(selector="lof")
         learner.train(blobs(1, size).benchmark().train_stream)
-        sizes.append(evaluation.retained_bytes(learner))
+        sizes.append(evaluation.retained_bytes(learner) - nbytes(learner.model.tasks[0].sketches))
     assert sizes[1] - sizes[0] == 200 * (WIDTH + 2) * 4  # with a radius and a density each

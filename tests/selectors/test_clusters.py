@@ -23,7 +23,7 @@ def around(centres, count, seed):
 
 def fitted(rows, **options):
     model = Subspace(**options)
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model.fit(view(rows, np.zeros(len(rows), int)))
     return model
