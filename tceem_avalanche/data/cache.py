@@ -47,6 +47,9 @@ class Cache:
     Work from the `disk` counts as it did when it was done, and the disk's own time is taken off.
     """
 
+    #: Set only where no user's code can reach a fitted selector, and so change it in place.
+    keeps_scores = False
+
     def __init__(self, max_bytes: float = 2**31, disk: DiskCache | None = None) -> None:
         self.max_bytes, self.disk = max_bytes, disk
         self.saved_seconds = 0.0

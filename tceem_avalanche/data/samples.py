@@ -64,6 +64,9 @@ class Samples:
     groups : a number per sample. Those with equal numbers stay on one side of a split.
     """
 
+    #: Whether the cache may also keep a fitted model's scores of them.
+    keeps_scores = False
+
     def __init__(
         self,
         inputs: Tensor | LazyInputs,

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import CHUNK, Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.modules import logits_of
@@ -17,7 +18,8 @@ class View(Samples):
     """Samples as one extractor and the frozen experts see them.
 
     A view lasts for one fit or one pass of prediction. Scores and logits are remembered for that
-    long only, so they cannot outlive a change to the model that gave them.
+    long only, so they cannot outlive a change to the model that gave them. The exception is a test
+    set that `keeps_scores`, since nobody can change the models that answer it.
     """
 
     #: The task of these inputs. Only a selector that needs "task labels" is told.
@@ -49,12 +51,20 @@ class View(Samples):
 
     def scores_of(self, method: Callable[[Self], Any]) -> Any:
         """`method(samples)` for a method of a fitted model, called on `CHUNK` rows at a time."""
+        model, function = method.__self__, method.__func__  # type: ignore[attr-defined]
 
-        def score() -> Any:
-            parts = [method(part) for part in self.chunks(CHUNK)]
+        def score(view: Any = self) -> Any:
+            parts = [method(part) for part in view.chunks(CHUNK)]
             return None if parts[0] is None else torch.cat([torch.as_tensor(p) for p in parts])
 
-        return self._remembered(method.__self__, score, method.__func__)  # type: ignore[attr-defined]
+        if not (self.keeps_scores and self._whole):
+            return self._remembered(model, score, function)
+        whole, rows = self._whole
+        anew = View(whole, self.extractor, self.experts)
+        anew.keeps_scores = False
+        key = function, *map(Identity, (model, *self.experts))
+        scores = whole.once(key, lambda: score(anew))
+        return None if scores is None else scores[rows]
 
     def using(self, extractor: Features | None, experts: Sequence[nn.Module]) -> Self:
         """The same pass, with `features` from `extractor` and `logits` from the last expert."""

@@ -29,6 +29,8 @@ class _Cursor:
         # In inference mode, tensors do not record that they were changed.
         source = None if torch.is_inference_mode_enabled() else source_of(dataset)
         self._whole = None if source is None else source.samples(device, cache)
+        if self._whole is not None:
+            self._whole.keeps_scores = cache.keeps_scores
         self._batch, self._version, self._start = torch.zeros(0), 0, 0
 
     def advance(self, batch: Tensor) -> None:

@@ -8,6 +8,7 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
+from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from distributed import LocalCluster
 from torch import nn
@@ -16,6 +17,7 @@ from toys import run_tceem, tceem_command
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import executors, run_experiment
 from tceem_avalanche.results.store import Store
+from tceem_avalanche.selectors.lof import LocalOutlierFactor
 from tceem_avalanche.strategy import TaskConditionedEnsemble
 
 CONFIG = """
@@ -261,3 +263,19 @@ def test_a_model_class_defined_in_a_script_has_one_digest_in_every_process():
     runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in "ab"]
     first, second = (run.communicate()[0] for run in runs)
     assert first == second != b""
+
+
+def test_a_selector_scores_each_test_input_once_and_answers_as_without_that(tmp_path, monkeypatch):
+    rows, score = [], LocalOutlierFactor.score
+    monkeypatch.setattr(
+        LocalOutlierFactor, "score", lambda self, s: rows.append(len(s)) or score(self, s)
+    )
+    figures, counts = [], []
+    for plugins in [], [SupervisedPlugin]:  # a user's plugin could refit a selector in place
+        out = tmp_path / str(len(plugins))
+        frame = run_experiment(methods="tceem:lof", plugins=plugins, out=out, **QUICK)
+        figures.append(frame[["accuracy", "average_accuracy", "routing_error", "ece"]].values)
+        counts.append(sum(rows) - sum(counts))
+    np.testing.assert_allclose(*figures, atol=1e-6)
+    tested = sum(Store(out).current()[0]["test_sizes"])
+    assert counts[1] - counts[0] == (1 + 2 + 3 - 3) * tested

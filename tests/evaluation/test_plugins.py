@@ -3,8 +3,8 @@ import torch
 from toys import WIDTH, blobs, inputs_of, strategy
 
 from tceem_avalanche import evaluation, metrics
-from tceem_avalanche.state import nbytes
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
+from tceem_avalanche.state import nbytes
 
 STREAM = blobs(noise=3)
 INPUTS, TASKS = inputs_of(STREAM.test), torch.arange(3).repeat_interleave(60)
