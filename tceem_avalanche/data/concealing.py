@@ -1,8 +1,10 @@
-"""Blurring the rows of tiny classes, whose statistics would otherwise be the rows themselves."""
+"""Changing the rows of small classes, whose statistics would otherwise give the rows away."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from tceem_avalanche.seeding import derive_seed
 from tceem_avalanche.state import tensor_digest
 
 #: A class with fewer different rows than this is blurred.
@@ -10,21 +12,81 @@ LEAST_ROWS = 5
 #: The noise, as a share of the spread within the task's classes.
 _NOISE = 0.5
 _MOST_ROWS = 1000
+#: A record keeps too few directions to span a class of more rows than this.
+_SPANNED = 450
+
+
+def row_marks(rows: Tensor) -> Tensor:
+    """A number for each of `rows` (n, d), which is equal for copies."""
+    weights = torch.linspace(1, 2, rows.shape[1], device=rows.device).sqrt()
+    return torch.cat([((part - rows[0]) * weights).sum(1) for part in rows.split(256)])
 
 
 def in_tiny_class(rows: Tensor, labels: Tensor) -> Tensor:
     """Whether each of `rows` (n, d) is in a class of too few different ones. Copies count once."""
-    direction = torch.linspace(1, 2, rows.shape[1], device=rows.device).sqrt()
     tiny = torch.zeros_like(labels, dtype=torch.bool)
     for label in labels.unique():
-        some = rows[torch.where(labels == label)[0][:_MOST_ROWS]]
-        if len(((some - some[0]) * direction).sum(1).unique()) < LEAST_ROWS:
+        if _different(rows, torch.where(labels == label)[0]) < LEAST_ROWS:
             tiny |= labels == label
     return tiny
 
 
+def _different(rows: Tensor, members: Tensor) -> int:
+    return len(row_marks(rows[members[:_MOST_ROWS]]).unique())
+
+
 def concealed(rows: Tensor, labels: Tensor) -> Tensor:
-    """`rows` (n, d), with noise on those of tiny classes; `rows` itself if there are none."""
+    """What statistics may be taken of in place of `rows` (n, d); `rows` if no class is small."""
+    return _turned(_blurred(rows, labels), labels)
+
+
+def _turned(rows: Tensor, labels: Tensor) -> Tensor:
+    """With the weaker half of each small class's directions turned into random ones.
+
+    A record keeps several sets of directions. Together they would span a class that has fewer rows
+    than columns, and the rows can be solved for from their span. Distances in a class stay.
+    """
+    some = rows[:: -(-len(rows) // _MOST_ROWS)]
+    scale = (some - some[0]).std(0, correction=0).cpu()
+    most, result = min(_SPANNED, int((scale > 0).sum())), rows
+    for label in labels.unique():
+        members = torch.where(labels == label)[0]
+        if LEAST_ROWS <= _different(rows, members) <= most:
+            result = rows.clone() if result is rows else result
+            own = (rows[members] - rows[members[0]]).cpu()
+            firsts, copies = _copies(own)
+            if len(firsts) <= most:
+                units = (own[firsts] / scale).where(scale > 0, 0)
+                turn = _turn(units - units.mean(0), seed=int(members[0]))
+                result[members] += (turn * scale)[copies].to(rows.device)
+    return result
+
+
+def _copies(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The positions of the first of each row, in order, and each row's place among those."""
+    kinds = row_marks(rows).unique(return_inverse=True)[1]
+    places = torch.arange(len(rows))
+    return places.scatter_reduce(0, kinds, places, "amin", include_self=False)[kinds].unique(
+        return_inverse=True
+    )
+
+
+def _turn(centred: Tensor, seed: int) -> Tensor:
+    """What to add to `centred`, so that only the stronger half of its directions stay."""
+    kept = len(centred) // 2
+    squares, mixes = torch.linalg.eigh((centred @ centred.T).double())
+    # Rounding must give no length to a direction that has none.
+    lengths = squares[:-kept].where(squares[:-kept] > 1e-6 * squares[-1], 0).sqrt().float()
+    mixes = mixes[:, :-kept].float()
+    weak = mixes @ (mixes.T @ centred)
+    # The seed need not be secret: what these directions replace is gone.
+    generator = torch.Generator().manual_seed(derive_seed("turn", seed))
+    directions = F.normalize(torch.randn(centred.shape, generator=generator) * weak.norm(dim=0))
+    return (mixes * lengths) @ (mixes.T @ directions) - weak
+
+
+def _blurred(rows: Tensor, labels: Tensor) -> Tensor:
+    """With noise on the rows of tiny classes."""
     if not (tiny := in_tiny_class(rows, labels)).any():
         return rows
     some = torch.linspace(0, len(rows) - 1, min(len(rows), _MOST_ROWS)).long()

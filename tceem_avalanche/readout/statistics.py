@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.data.concealing import LEAST_ROWS, row_marks
 from tceem_avalanche.devices import product
 from tceem_avalanche.readout.algebra import folded, squared_gaps
 from tceem_avalanche.state import Component, convert_tensors
@@ -11,8 +12,6 @@ from tceem_avalanche.state import Component, convert_tensors
 #: The clusters keep about this many numbers at most, or one mean a class if that is more.
 NUMBERS = 2**21
 ROWS_PER_CLUSTER, MOST_CLUSTERS = 10, 48
-#: A cluster with fewer different rows is dissolved. A smaller class keeps no directions.
-LEAST_MEMBERS = 5
 RANK, SHARED_RANK = 16, 96
 #: Clusters are sought in so many leading directions. Other estimates use so many rows.
 _CLUSTERED_WIDTH, _SAMPLE, _TRIAL_ROWS = 48, 1500, 500
@@ -65,7 +64,7 @@ class Statistics(Component):
         self.classes = positions.repeat_interleave(torch.tensor([len(own) for own in found]))
         self.counts = torch.tensor([len(members) for members in clusters])
         rank = min(RANK, rows.shape[1], max(0, vectors // len(clusters) - 1))
-        self.ranks = (self.counts // 2).clamp_max(rank) * (self.counts >= LEAST_MEMBERS)
+        self.ranks = (self.counts // 2).clamp_max(rank) * (self.counts >= LEAST_ROWS)
 
         means, directions, rest = [], [], []
         for members, rank in zip(clusters, self.ranks.tolist(), strict=True):
@@ -104,8 +103,7 @@ def _identities(rows: Tensor, groups: Tensor | None) -> Tensor:
     """A number that is equal for copies of a row, or for the few views of one subject."""
     if groups is not None and len(groups.unique()) * _FEW_VIEWS >= len(rows):
         return groups.cpu()
-    weights = torch.linspace(1, 2, rows.shape[1]).sqrt()
-    return torch.cat([(part * weights).sum(1) for part in rows.split(256)])
+    return row_marks(rows)
 
 
 def _error(rows: Tensor, classes: list[Tensor], generator: torch.Generator) -> float:
@@ -126,7 +124,7 @@ def _error(rows: Tensor, classes: list[Tensor], generator: torch.Generator) -> f
 def _clusters(
     rows: Tensor, members: Tensor, identities: Tensor, most: int, generator: torch.Generator
 ) -> list[Tensor]:
-    """`members`, split by k-means into parts of at least `LEAST_MEMBERS` different samples."""
+    """`members`, split by k-means into parts of at least `LEAST_ROWS` different samples."""
     count = min(most, len(members) // ROWS_PER_CLUSTER)
     if count < 2:
         return [members]
@@ -149,7 +147,7 @@ def _clusters(
     while True:
         nearest, count = gaps.argmin(1), gaps.shape[1]
         sizes = ((samples * count + nearest).unique() % count).bincount(minlength=count)
-        if count == 1 or sizes.min() >= LEAST_MEMBERS:
+        if count == 1 or sizes.min() >= LEAST_ROWS:
             return list(members[nearest.argsort(stable=True)].split(nearest.bincount().tolist()))
         gaps = gaps[:, torch.arange(count) != sizes.argmin()]
 

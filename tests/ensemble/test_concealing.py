@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 from sklearn.datasets import load_digits
 from toys import trained
 
+from tceem_avalanche import ExpertEnsemble, learn
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.streams.stream import Stream
@@ -73,3 +74,36 @@ def test_near_identical_frames_and_lone_values_stay_out_of_the_file(tmp_path):
         trained(Stream(part, part, ["many", "few"]), expert="mlp:hidden=8").save(tmp_path / "model")
         secret = inputs[-1].flatten().double()
         assert closest_guess(tmp_path / "model", secret) > 0.1 * secret.norm()
+
+
+@pytest.mark.parametrize(("count", "copies"), [(5, 1), (9, 1), (9, 3), (40, 1)])
+def test_all_stored_vectors_together_do_not_span_a_small_class(count, copies, tmp_path):
+    random = torch.Generator().manual_seed(count)
+    rows = (torch.rand(2 * count, 1001, generator=random) < 0.5).float()
+    labels = torch.arange(2).repeat_interleave(count)
+    learn(model := ExpertEnsemble(), rows.repeat(copies, 1), labels.repeat(copies))
+    task = model.tasks[0]
+    selector, kept = task.in_domain, task.statistics[0][2]
+    vectors = [
+        *(part.float() * kept.scale for part in (kept.means, kept.directions, kept.shared)),
+        *(part.T / selector.scales.clamp_min(1e-9) for part in selector.bases),
+        *(sketch.factor.T for sketch in task.sketches),
+        *(sketch.mean[None] for sketch in task.sketches),
+        task.fillers[0].basis.T * task.fillers[0].spread,
+    ]
+    _, lengths, axes = torch.linalg.svd(torch.cat(vectors).double(), full_matrices=False)
+    axes, gaps = axes[lengths > 1e-3 * lengths[0]], (rows - rows.mean(0)).double()
+    left = (gaps - gaps @ axes.T @ axes).norm(dim=1) / gaps.norm(dim=1)
+    assert left.median() > 0.4
+
+
+def test_turning_keeps_a_classs_mean_distances_and_copies_whatever_the_units():
+    random = torch.Generator().manual_seed(0)
+    rows, labels = torch.randn(12, 4000, generator=random).repeat(2, 1), torch.arange(24) % 2
+    turned, units = concealed(rows, labels), torch.logspace(-3, 3, 4000)
+    assert torch.equal(turned[:12], turned[12:]) and (turned - rows).norm() > rows.norm() / 2
+    for own, before in (turned[:12:2], rows[:12:2]), (turned[1:12:2], rows[1:12:2]):
+        torch.testing.assert_close(own.mean(0), before.mean(0), atol=1e-4, rtol=0)
+        distances = (torch.pdist(part / rows.std(0)) for part in (own, before))
+        torch.testing.assert_close(*distances, atol=0, rtol=0.05)
+    torch.testing.assert_close(concealed(rows * units, labels) / units, turned, atol=0.02, rtol=0)
