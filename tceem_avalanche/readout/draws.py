@@ -22,7 +22,8 @@ class Draws:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        cells = pool.table**SIZE_POWER
+        # A lone domain would teach that its own look means its one class.
+        cells = pool.table**SIZE_POWER * ~pool.is_lone[:, None]
         cells /= cells.sum(0) * cells.shape[1]
         #: Each cluster's share of the draws.
         self.weights = cells[pool.domains, pool.labels] * pool.counts / pool.cell_counts

@@ -76,6 +76,11 @@ class Readout(Component):
         # The log of the squared distance to the likely clusters, over what is usual there.
         far = (weights * distances.clamp_min(1e-3).log()).sum(1, keepdim=True) / total
         trust, missing = (weights @ self.standing / total).split(1, 1)
+        if len(self.shifts):  # an input of a lone domain is judged as if it came from the others
+            lone = weights @ self.lone / total
+            rows, apart = rows - lone @ self.shifts, lone.sum(1, keepdim=True)
+        else:
+            apart = torch.zeros_like(total)
         pooled = self._pooled(rows)
         if (share := DRAWS / (_DRAWS_A_CLASS * classes)) < 1:  # the clusters make up for the rest
             pooled = share * pooled + (1 - share) * (cells.sum(1) / total + 1e-9).log()
@@ -86,7 +91,7 @@ class Readout(Component):
             pooled=pooled,
             cells=(cells + 1e-30).log(),
             trust=trust,
-            least=0.2 * (1 + self.overlap) * known,
+            least=0.2 * (1 + self.overlap) * known * (1 - apart),
             temperature=self._temperature(trust, (5 * (far - 0.25)).sigmoid(), missing),
             lacking=cells.sum(2) @ self.lacking / total,
             fitness=self.fitness,
@@ -95,9 +100,12 @@ class Readout(Component):
     def _describe_clusters(self, pool: Pool, owners: Tensor) -> None:
         self.centre, self.projection = pool.centre, pool.projection
         self.cells = owners * len(pool.classes) + pool.labels
-        # One class alone cannot show what in its look is the class, and what the domain.
-        is_single = (pool.table > 0).sum(1, keepdim=True) == 1
-        lacking = (pool.missing | (is_single & (pool.table == 0)))[pool.domains].float()
+        #: Whether each cluster belongs to each lone domain, and how those are shifted.
+        self.lone = (pool.domains[:, None] == torch.where(pool.is_lone)[0]).float()
+        self.shifts = pool.lone_shifts()
+        lacking = (pool.missing | (pool.is_single[:, None] & (pool.table == 0)))[
+            pool.domains
+        ].float()
         self.lacking = lacking.new_zeros(int(owners.max()) + 1, len(pool.classes))
         self.lacking.index_add_(0, owners, lacking).clamp_max_(1)
         missing = pool.missing.float().mean(1)[pool.domains]

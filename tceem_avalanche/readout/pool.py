@@ -50,6 +50,10 @@ class Pool:
         #: The empty cells of domains that share a class with another. Class-IL leaves none.
         shown = self.table > 0
         self.missing = ~shown & (shown & (shown.sum(0) > 1)).any(1, keepdim=True)
+        #: One class alone cannot show what in its look is the class, and what the domain.
+        self.is_single = shown.sum(1) == 1
+        #: Such domains, where a domain of several classes has that class too.
+        self.is_lone = self.is_single & (shown & shown[~self.is_single].any(0)).any(1)
         #: The labels in the order of their first clusters, which no renumbering changes.
         self.class_order = torch.tensor(list(dict.fromkeys(self.labels.tolist())))
 
@@ -72,6 +76,18 @@ class Pool:
         freedom = (self.counts - 1).sum().clamp_min(1)
         #: The pooled covariance inside a cluster.
         self.within = (remainder + self.directions.T @ self.directions) / freedom
+
+    def lone_shifts(self) -> Tensor:
+        """How far each lone domain lies from its class in the domains of several, (lone, width)."""
+
+        def mean(clusters: Tensor) -> Tensor:
+            return self.counts[clusters] @ self.means[clusters] / self.counts[clusters].sum()
+
+        shifts = []
+        for domain in torch.where(self.is_lone)[0]:
+            peers = (self.labels == self.table[domain].argmax()) & ~self.is_single[self.domains]
+            shifts.append(mean(self.domains == domain) - mean(peers))
+        return torch.stack(shifts) if shifts else self.means[:0].clone()
 
     def _basis(
         self,

@@ -44,7 +44,7 @@ FIELDS = {
         "familiarity": "ranks look look_ranks is_tiny",
         "ranks": "knots levels scale power count",
         "readout": "centre projection cells lacking standing known overlap optimism misfit "
-        "fitness density ridge network",
+        "fitness lone shifts density ridge network",
         "density": "whitener means axes shifts offsets usual",
         "kernel-ridge": "metric rows weights",
         "network": "centre gain layers",

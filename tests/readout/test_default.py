@@ -102,3 +102,14 @@ def test_an_adopted_expert_answers_for_its_own_domain():
     alone = ExpertEnsemble()
     alone.adopt("b", small_model(2), inputs, labels)
     assert alone.records.panel.readout is None
+
+
+def test_an_input_of_a_site_of_one_class_is_judged_as_if_it_came_from_the_others():
+    (rows, labels), tested = site(0, [0, 1], 100, 0), site(0, [0, 1], 50, 1)[0]
+    shift = 8 * torch.randn(20, generator=torch.Generator().manual_seed(2))
+    model = learned((rows, labels), (rows[labels == 1] + shift, labels[labels == 1]))
+    readout = model.records.panel.readout
+    torch.testing.assert_close(
+        readout(tested + shift).pooled, readout(tested).pooled, atol=0.05, rtol=0
+    )
+    assert share_right(model, tested + shift, site(0, [0, 1], 50, 1)[1]) > 0.97
