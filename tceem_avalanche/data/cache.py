@@ -75,7 +75,8 @@ class Cache:
             value, _, work = self._entries[key]
             self._charge(work)
         else:
-            lasting = name() if name and self.disk else None
+            with self._unpaid():
+                lasting = name() if name and self.disk else None
             value, work = self._lasting(lasting, compute) if lasting else self._timed(compute)
             self._store(key, value, work)
         if self._running:

@@ -1,5 +1,6 @@
 """Image files as tensors in [0, 1]."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -157,6 +158,11 @@ class ImageFiles(LazyInputs):
     @property
     def fingerprint(self) -> str:
         return f"{self.shape} {' '.join(self.digests)}"
+
+    def digest(self) -> str:
+        """From the files' bytes: the `fingerprint` sees a large JPEG at a reduced scale only."""
+        parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.records]
+        return repr((self.shape, parts))
 
     def subset(self, rows: list[int]) -> "ImageFiles":
         records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]

@@ -36,6 +36,10 @@ class LazyInputs:
     def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
         return map(self.read, batches)
 
+    def digest(self) -> str:
+        """Equal only for inputs that read exactly the same."""
+        return self.fingerprint  # type: ignore[attr-defined]
+
 
 class Extractor(Protocol):
     """What the memo needs of a `Features`."""

@@ -28,9 +28,11 @@ class _Cursor:
     def __init__(self, dataset: Any, device: torch.device, cache: Cache) -> None:
         # In inference mode, tensors do not record that they were changed.
         source = None if torch.is_inference_mode_enabled() else source_of(dataset)
-        self._whole = None if source is None else source.samples(device, cache)
-        if self._whole is not None:
-            self._whole.keeps_scores = cache.keeps_scores
+        self._whole = None if source is None else source.samples(device, cache).unlabelled()
+        if source is not None and self._whole is not None:
+            # Empty cells are filled batch by batch, and differently after each experience.
+            has_gaps = isinstance(source.inputs, Tensor) and bool(source.inputs.sum().isnan())
+            self._whole.keeps_scores = cache.keeps_scores and not has_gaps
         self._batch, self._version, self._start = torch.zeros(0), 0, 0
 
     def advance(self, batch: Tensor) -> None:

@@ -279,3 +279,23 @@ def test_a_selector_scores_each_test_input_once_and_answers_as_without_that(tmp_
     np.testing.assert_allclose(*figures, atol=1e-6)
     tested = sum(Store(out).current()[0]["test_sizes"])
     assert counts[1] - counts[0] == (1 + 2 + 3 - 3) * tested
+
+
+def test_a_selector_gets_neither_test_labels_nor_empty_cells(tmp_path, monkeypatch):
+    score = LocalOutlierFactor.score
+
+    def watched(self, samples):
+        assert samples.features.isfinite().all()
+        with pytest.raises(TceemError, match="no labels"):
+            _ = samples.labels
+        return score(self, samples)
+
+    monkeypatch.setattr(LocalOutlierFactor, "score", watched)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(700, 3)), columns=list("abc"))
+    table = table.assign(label=table["a"] > 0, split=["train"] * 100 + ["test"] * 600, domain="d")
+    table.to_csv(tmp_path / "whole.csv", index=False)
+    table.loc[699, "b"] = np.nan
+    table.to_csv(tmp_path / "gap.csv", index=False)
+    streams = [tmp_path / "whole.csv", tmp_path / "gap.csv"]
+    frame = run_experiment(streams=streams, methods="tceem:lof", out=tmp_path, report=False)
+    assert frame["error"].isna().all(), list(frame["error"])
