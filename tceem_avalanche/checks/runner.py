@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tceem_avalanche.checks.selector_checks import CHECKS
 from tceem_avalanche.ensemble.routing import routing_for
-from tceem_avalanche.errors import PluginError, TceemError, described, listed
+from tceem_avalanche.errors import PluginError, described, listed
 
 
 class CheckResult(NamedTuple):
@@ -17,10 +17,13 @@ class CheckResult(NamedTuple):
 def run_checks(selector: Any) -> list[CheckResult]:
     """Every check on a selector, given by registered name, as a class or as an object."""
     routing_for(selector)  # an unknown name is one error, not a failure of each check
-    results = []
+    results: list[CheckResult] = []
     first_met_in: dict[str, str] = {}
     for check in CHECKS:
         failure = None
+        if results and results[0].failure:  # the same fault would fail it, with the wrong advice
+            results.append(CheckResult(check.__name__, f"Not run: fix {results[0].name} first."))
+            continue
         try:
             check(selector)
         except Exception as error:
@@ -28,7 +31,9 @@ def run_checks(selector: Any) -> list[CheckResult]:
             earlier = first_met_in.setdefault(problem, check.__name__)
             advice = _advice(check, error)
             failure = (
-                f"{problem}. {advice}".strip() if earlier == check.__name__ else f"As {earlier}."
+                f"{problem}. {advice}".strip()
+                if earlier == check.__name__
+                else f"The same fault as in {earlier}."
             )
         results.append(CheckResult(check.__name__, failure))
     return results
@@ -38,7 +43,7 @@ def _advice(check: Callable[[Any], None], error: Exception) -> str | None:
     if "does not require grad" in str(error):
         return "fit runs without gradients: train inside `with torch.enable_grad():`."
     # A crash in the first check is a plain bug, which has nothing to do with shapes.
-    return check.__doc__ if check is not CHECKS[0] or isinstance(error, TceemError) else ""
+    return check.__doc__ if check is not CHECKS[0] or isinstance(error, PluginError) else ""
 
 
 def check_selector(selector: Any) -> list[CheckResult]:

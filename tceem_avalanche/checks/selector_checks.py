@@ -84,6 +84,14 @@ def tiny_tasks(spec: Any) -> None:
     _output(Toy(spec, sizes=(2, 1)).fit())
 
 
+def constant_features(spec: Any) -> None:
+    """Give each deviation a floor: a feature may not vary within a task, as a border pixel."""
+    toy = Toy(spec)
+    for rows in toy.training:
+        rows[:, 0] = 0
+    _output(toy.fit())
+
+
 def no_mutation(spec: Any) -> None:
     """Do not change samples in place (x -= mean): other selectors share them."""
     toy, fresh = Toy(spec).fit(), Toy(spec)
@@ -136,6 +144,7 @@ CHECKS: list[Callable[[Any], None]] = [
     batch_independence,
     one_class_tasks,
     tiny_tasks,
+    constant_features,
     no_mutation,
     forgetting,
     state_round_trip,

@@ -61,6 +61,9 @@ FAULTS = {
     "batch_independence": {"score": lambda self, s: -distance(self, s) / s.features.abs().mean()},
     "one_class_tasks": {"fit": lambda self, s: centre(self, s) or s.classes[1]},
     "tiny_tasks": {"fit": lambda self, s: centre(self, s) or s.features[20]},
+    "constant_features": {
+        "fit": lambda self, s: setattr(self, "centre", s.features.mean(0) / s.features.std(0))
+    },
     "no_mutation": {"fit": mutating},
     "state_round_trip": {"fit": unsaveable},
 }
@@ -108,7 +111,7 @@ def test_each_check_catches_its_fault_and_says_what_to_fix(check):
 def test_a_plain_bug_is_told_once_with_its_line():
     first, *others = (r.failure for r in run_checks(selector(fit=lambda self, s: s.feature)))
     assert re.fullmatch(r"AttributeError: .*'feature' \(test_checks\.py, line \d+\)\.", first)
-    assert set(others) == {"As shape."}
+    assert set(others) == {"Not run: fix shape first."}
 
 
 def test_a_single_need_is_not_read_letter_by_letter():
