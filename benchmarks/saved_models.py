@@ -64,7 +64,7 @@ def measure(stream, fashion, seed, out):
 
 
 def main() -> None:
-    arguments = parser(__doc__, "saved-models", seeds=3).parse_args()
+    arguments = parser(__doc__, "saved-models", seeds=1).parse_args()
     torch.set_num_threads(arguments.threads)
     stream = load("split-mnist", arguments.data_dir)
     fashion = joined(load("split-fashion", arguments.data_dir), "inputs")

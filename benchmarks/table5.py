@@ -51,7 +51,7 @@ CONTROLS = [
     "tceem:features=pixels",
     "replay:features=auto",
     "slda:features=auto",
-    "replay:bytes=17100000",
+    "replay:bytes=48200000",
 ]
 EXTRACTORS = [
     f"tceem:fe-{name}{state}" for name in ("lof", "mahalanobis") for state in (FROZEN, "")
@@ -80,7 +80,7 @@ def draw_tsne(arguments) -> None:
 
 
 def main() -> None:
-    arguments = parser(__doc__, "table5", seeds=3).parse_args()
+    arguments = parser(__doc__, "table5", seeds=1).parse_args()
     run_experiment(streams="split-mnist", methods=METHODS, report=False, **vars(arguments))
     runs = by_stream(Store(arguments.out).current())["split-mnist"]
     runs = {name: [r for r in own if r["seed"] < arguments.seeds] for name, own in runs.items()}

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tceem_avalanche.checks import check_selector
     from tceem_avalanche.data.samples import Samples
-    from tceem_avalanche.ensemble.export import export_onnx
     from tceem_avalanche.ensemble.model import ExpertEnsemble
     from tceem_avalanche.ensemble.prediction import Prediction
     from tceem_avalanche.errors import TceemError
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.streams import make_stream
     from tceem_avalanche.verbs.combining import combine
     from tceem_avalanche.verbs.evaluating import evaluate
+    from tceem_avalanche.verbs.exporting import export_onnx
     from tceem_avalanche.verbs.learning import learn
     from tceem_avalanche.verbs.predicting import predict
     from tceem_avalanche.verbs.thresholds import threshold
@@ -52,7 +52,7 @@ _MODULES = {
     "check_selector": "checks",
     "combine": "verbs.combining",
     "evaluate": "verbs.evaluating",
-    "export_onnx": "ensemble.export",
+    "export_onnx": "verbs.exporting",
     "learn": "verbs.learning",
     "make_stream": "streams",
     "predict": "verbs.predicting",

@@ -65,9 +65,7 @@ def evaluate(
 def threshold(
     model: Model,
     data: Annotated[Path | None, Argument(help="Labelled data that MODEL has not seen.")] = None,
-    false_alarm_rate: Annotated[
-        float | None, Option(min=0, max=1, help="As a share: 0.002 is 0.2%.")
-    ] = None,
+    false_alarm_rate: Annotated[float | None, Option(help="As a share: 0.002 is 0.2%.")] = None,
     alarm: Alarm = None,
     domain: Domain = None,
     remove: Annotated[bool, Option("--remove", help="Pick the likelier class again.")] = False,
@@ -80,8 +78,8 @@ def threshold(
         remove_thresholds(model)
         echo(f"{model} has no thresholds.")
         return
-    if data is None or false_alarm_rate is None:
-        raise TceemError("Give held-out DATA and a --false-alarm-rate, such as 0.01.")
+    if data is None or false_alarm_rate is None or not 0 < false_alarm_rate < 1:
+        raise TceemError("Give held-out DATA and a --false-alarm-rate, such as 0.05 for 5%.")
     require_paths(data)
 
     from tceem_avalanche.verbs.thresholds import threshold

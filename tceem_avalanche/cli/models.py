@@ -213,8 +213,7 @@ def export(
     target = file or out or model.resolve().with_suffix(".onnx")
     require_not_among(target, [located(model)])
 
-    from tceem_avalanche.ensemble.export import export_onnx
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
+    from tceem_avalanche.verbs.exporting import export_onnx
 
-    export_onnx(ExpertEnsemble.load(model), target)
+    export_onnx(model, target)
     echo(target)

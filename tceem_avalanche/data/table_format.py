@@ -86,7 +86,7 @@ class TableFormat:
             raise TceemError(
                 f"{table.name} lacks the model's columns {quoted(missing)}. Add them, with empty "
                 "cells where a value is unknown."
-                + (f" It has {quoted(sorted(others))} instead." if others else "")
+                + (f" Its other columns are {quoted(sorted(others))}." if others else "")
             )
         return [header for header in found.values() if header is not None]
 

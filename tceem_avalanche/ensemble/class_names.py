@@ -11,7 +11,9 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 
 
 def names_of(records: TaskSet) -> list[str]:
-    return records.class_names or list(map(str, range(records.num_classes)))
+    """A name for every class, also for one that an adopted expert has brought by number."""
+    names, numbers = records.class_names, range(len(records.class_names), records.num_classes)
+    return [*names, *(f"class {number}" if names else str(number) for number in numbers)]
 
 
 def with_classes(records: TaskSet, labels: Iterable[str]) -> tuple[TaskSet, dict[str, int]]:

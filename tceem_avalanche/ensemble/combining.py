@@ -40,11 +40,11 @@ def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
     held = {_identity(task) for task in records.tasks}
     named = (replace(t, name=spelling[t.name]) for t in more.tasks)
     tasks = (*records.tasks, *(task for task in named if _identity(task) not in held))
-    names = {task.name for task in tasks}
-    for task in tasks:
-        if twice := names.intersection(task.merged):
+    for task in filter(lambda task: task.merged, tasks):
+        others = {n for t in tasks if t.name != task.name for n in (t.name, *t.merged)}
+        if twice := others.intersection(task.merged):
             raise TceemError(
-                f"{twice.pop()!r} is a domain of one model, and a part of the merged domain "
+                f"{twice.pop()!r} is in one model, and is a part of the merged domain "
                 f"{task.name!r} in another. Forget it in one of them first."
             )
     return replace(records, tasks=tasks)

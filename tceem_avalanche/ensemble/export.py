@@ -82,7 +82,8 @@ def export_onnx(ensemble: ExpertEnsemble, path: str | PathLike[str]) -> None:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise TceemError(
                 f"{refusal}: not all of it is plain torch operations on a batch of any length "
-                f"({cause}). Use another selector, or predict from the saved model."
+                f"({cause}). torch.cdist, len() of a batch and branches on values are usual "
+                "causes. Replace those, use another selector, or predict from the saved model."
             ) from error
         for name, theirs, ours in zip(_OUTPUTS, found, expected, strict=True):
             close = np.isclose(theirs, ours.cpu().numpy(), rtol=0, atol=1e-2, equal_nan=True)

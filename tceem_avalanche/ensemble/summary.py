@@ -6,6 +6,7 @@ from tceem_avalanche.ensemble.backbones import pretrained_parts
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.state import declared_needs, nbytes
 
 DOMAIN_COLUMNS = ("Domain", "Samples", "Expert", "Expert MB", "Classes")
@@ -32,14 +33,21 @@ def facts(ensemble: ExpertEnsemble) -> dict[str, str]:
         "Input": " x ".join(map(str, ensemble.input_shape)),
         "Classes": ", ".join(ensemble.class_names) or str(ensemble.num_classes),
         "Selector": records.routing.name,
-        "Features": _name(records.features) if records.routing.selector.uses_features else "none",
+        "Features": _features(records),
         **({"Backbone": "; ".join(backbones)} if backbones else {}),
         "Fusion": _name(ensemble.fusion),
         "Size": f"{nbytes(ensemble) / 1e6:.2f} MB, of which the selector and its features "
         f"{nbytes(selector) / 1e6:.2f} MB",
-        "Keeps or assumes": ", ".join(needs) or "nothing beyond each domain's own data",
+        "Keeps or assumes": ", ".join(needs) or "nothing special",
         "Retained of the training data": ", ".join(_retained(records, needs)),
     } | _thresholds(records)
+
+
+def _features(records: TaskSet) -> str:
+    if not records.routing.selector.uses_features:
+        return "none"
+    is_plain = is_columns(records.features, records.input_shape)
+    return "the columns" if is_plain else _name(records.features)
 
 
 def _retained(records: TaskSet, needs: list[str]) -> list[str]:
@@ -51,6 +59,8 @@ def _retained(records: TaskSet, needs: list[str]) -> list[str]:
     if personal := [text for need, text in _PERSONAL.items() if need in needs]:
         return kept + personal
     selector = records.routing.selector
+    if not type(selector).__module__.startswith("tceem_avalanche."):
+        return [kept[0], *kept[2:], "whatever the selector's plugin keeps, which may be samples"]
     if all(t.is_concealed for t in records.tasks) and (
         selector.conceals or not selector.uses_features
     ):

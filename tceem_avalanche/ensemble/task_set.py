@@ -101,7 +101,7 @@ class TaskSet(Component):
         holders = set()
         for name in [names] if isinstance(names, str) else names:
             if (holder := self.holder(name)) is None:
-                raise unknown_name("task", name, self.names)
+                raise unknown_name("task or domain", name, self.names)
             holders.add(holder)
         if not holders:
             raise TceemError(f"Name at least one task of {', '.join(self.names)}.")

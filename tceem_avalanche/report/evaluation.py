@@ -72,12 +72,20 @@ def _summary(result: dict[str, Any], parts: list[tuple[str, Any]]) -> Table:
 
 
 def _detection(result: dict[str, Any], parts: list[tuple[str, Any]]) -> Table:
-    rows = [[name, *(_cell(own["detection"][key]) for key in _RATES)] for name, own in parts]
+    shown = dict(_RATES)
+    if all(own["detection"]["apcer_worst"] == own["detection"]["apcer"] for _, own in parts):
+        del shown["apcer_worst"]  # it differs only between named types of attack
+    rows = [[name, *(_cell(own["detection"][key]) for key in shown)] for name, own in parts]
     fdr = result["overall"]["detection"]["fdr"]
-    notes = [f"TDR is the share detected at {100 * fdr:g}% false alarms."]
+    notes = [
+        "ACER is the mean of false alarms and misses, and EER their rate where they are equal.",
+        f"TDR is the share detected at {100 * fdr:g}% false alarms.",
+    ]
     if few := [name for name, own in parts if not own["detection"]["resolved"]]:
-        notes.append(f"{', '.join(few)}: too few samples for that, so it is at no false alarm.")
-    return Table(f"Detecting {result['alarm']}, in %", ["Domain", *_RATES.values()], rows, notes)
+        notes.append(
+            f"In {', '.join(few)}, samples are too few for that, so TDR allows no false alarm."
+        )
+    return Table(f"Detecting {result['alarm']}, in %", ["Domain", *shown.values()], rows, notes)
 
 
 def _classes(result: dict[str, Any], parts: list[tuple[str, Any]]) -> Table:

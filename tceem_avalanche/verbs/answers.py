@@ -40,7 +40,7 @@ class Answers:
     def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> "Answers":
         records = ensemble.records
         records.require_trained()
-        learned = [name for name, part in data.items() if _was_learned(records, part)]
+        learned = [name for name, part in data.items() if learners_of(records, part)]
         if records.class_names == PAD_CLASSES:
             data = {name: part.as_pad() for name, part in data.items()}
         known = names_of(records)
@@ -64,12 +64,14 @@ class Answers:
         )
 
 
-def _was_learned(records: TaskSet, data: Labelled) -> bool:
+def learners_of(records: TaskSet, data: Labelled) -> list[str]:
+    """The tasks that were trained on `data`, wholly or in good part."""
     origin, digests = data.digest, data.inputs.digests()
-    return any(
-        origin in task.origins or any(overlaps(tally, digests) for tally in task.tallies)
+    return [
+        task.name
         for task in records.tasks
-    )
+        if origin in task.origins or any(overlaps(tally, digests) for tally in task.tallies)
+    ]
 
 
 def alarm_class(ensemble: ExpertEnsemble, named: str | None) -> int | None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from tceem_avalanche import metrics
 from tceem_avalanche.data.reading import evaluation_data
 from tceem_avalanche.ensemble.operating_point import log_odds
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import replacing
 from tceem_avalanche.report.evaluation import evaluation_page, evaluation_tables
 from tceem_avalanche.report.formats import to_markdown
@@ -64,16 +65,26 @@ def evaluate(
     *,
     domain: str | None = None,
     alarm: str | None = None,
-    **levels: float,
+    min_confidence: float = 0.0,
+    min_margin: float = 0.0,
+    min_familiarity: float = 0.0,
 ) -> Evaluation:
     """Score `model` on the test part of `data`, or on all of it if it has no split.
 
-    `data` and `labels` are as for `learn`. `levels` are the least confidence, margin and
-    familiarity of `ExpertEnsemble.predict`. `alarm` is the one of two classes to detect.
+    `data` and `labels` are as for `learn`. The three levels are those of
+    `ExpertEnsemble.predict`. `alarm` is the one of two classes to detect.
     """
     tested, left_out = evaluation_data(as_data(data, labels), domain)
     ensemble = opened(model)
-    answers = Answers.of(ensemble, tested, **levels)
+    if alarm is not None and ensemble.num_classes != 2:
+        raise TceemError(f"An alarm needs a model of two classes, not {ensemble.num_classes}.")
+    answers = Answers.of(
+        ensemble,
+        tested,
+        min_confidence=min_confidence,
+        min_margin=min_margin,
+        min_familiarity=min_familiarity,
+    )
     known, number = max(ensemble.num_classes, len(ensemble.class_names)), None
     if len(answers.classes) == ensemble.num_classes == 2:
         number = 1 if (named := alarm_class(ensemble, alarm)) is None else named

@@ -21,6 +21,7 @@ from tceem_avalanche.ensemble.missing import for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
@@ -28,6 +29,7 @@ from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.options import Count
 from tceem_avalanche.seeding import seeded
+from tceem_avalanche.verbs.answers import learners_of
 
 _TRIAL_ROWS = 20_000
 
@@ -58,6 +60,11 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
     before, origin = ensemble.records, data.digest
     if before.holds(name, origin):
         return [f"{name} has learned these {data.inputs.noun} already, so nothing was added."]
+    if name in (learners := learners_of(before, data)):
+        raise TceemError(
+            f"{name} has learned many of these {data.inputs.noun} already, and they would count "
+            "twice. Give only the new ones, or learn the domain anew from all with --replace."
+        )
     records, samples, outputs = _read(ensemble, data, lesson)
     fitting.require_learnable(records, name, samples)
     samples, fillers = for_learning(samples, is_table(records.preprocessing))
@@ -69,6 +76,8 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
         return [f"The model serves {name} already, so no expert was added."]
     with seeded(lesson.seed, name):
         expert, checked = _expert(records, name, samples, outputs, lesson)
+    if learners:
+        checked = f"There is no held-out accuracy, since {learners[0]} has learned many of them."
     counted = tally(data.inputs.digests())
     about = {
         "origins": (origin,),

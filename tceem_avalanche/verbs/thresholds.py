@@ -81,13 +81,15 @@ def _set(ensemble: ExpertEnsemble, answers: Answers, rate: float, alarm: int) ->
     thresholds = {name: operating_point.threshold_for(own, rate) for name, own in quiet.items()}
     lines = []
     for name, rows in routed.items():
-        caught = odds[rows & (answers.truth == alarm)] > thresholds[name]
+        alarms, before = odds[rows & (answers.truth == alarm)], (quiet[name] > 0).float().mean()
         lines.append(
-            f"{name}: {100 * rate:g}% false alarms, from {len(quiet[name])} samples of {normal}."
+            f"{name}: {100 * rate:g}% false alarms, from {len(quiet[name])} samples of {normal!r}."
         )
-        lines[-1] += f" It detects {int(caught.sum())} of {len(caught)} of {detected}." * bool(
-            len(caught)
-        )
+        if len(alarms):
+            caught = int((alarms > thresholds[name]).sum())
+            lines[-1] += f" It detects {caught} of {len(alarms)} samples of {detected!r}."
+        lines.append(f"  Without a threshold: {100 * before:.1f}% false alarms")
+        lines[-1] += f", and {int((alarms > 0).sum())} detected." if len(alarms) else "."
     earlier = records.operating_point
     thresholds = (earlier.thresholds if earlier and earlier.alarm == alarm else {}) | thresholds
     lines += [

@@ -270,3 +270,40 @@ def test_a_failure_in_a_later_domain_leaves_the_ensemble_as_it_was():
     assert model.records is records
     with pytest.raises(TceemError, match="Did you mean 'epochs'"):
         learn(model, site("b", 30), epoch=3)
+
+
+def noise_table(rows):
+    random = np.random.default_rng(0)
+    return pd.DataFrame(random.normal(size=(rows, 6)), columns=COLUMNS).assign(
+        label=np.resize(["a", "b"], rows)
+    )
+
+
+def test_data_that_has_only_grown_gives_no_flattering_accuracy():
+    table = noise_table(330)
+    learn(model := ExpertEnsemble(), table[:300], domain="old", **SMALL)
+    with pytest.raises(TceemError, match="only the new ones"):
+        learn(model, table, domain="old", **SMALL)
+    assert "no held-out accuracy" in learn(model, table, domain="other", **SMALL)
+
+
+def test_a_class_that_an_adopted_expert_brings_by_number_gets_a_name():
+    table = noise_table(40)
+    learn(model := ExpertEnsemble(), table[:20], domain="first", **SMALL)
+    model.adopt("own", torch.nn.Linear(6, 3), torch.randn(30, 6), torch.arange(30) % 3)
+    assert evaluate(model, table).classes == ["a", "b", "class 2"]
+    learn(model, table[20:].replace({"b": "c"}), domain="last", **SMALL)
+    assert model.class_names == ["a", "b", "class 2", "c"]
+    with pytest.raises(TceemError, match="two classes"):
+        evaluate(model, table, alarm="a")
+
+
+def test_a_domain_inside_two_merged_ones_is_not_combined():
+    table, models = noise_table(60), []
+    for other, start in ("b", 20), ("c", 40):
+        learn(model := ExpertEnsemble(), table[:20], domain="a", **SMALL)
+        learn(model, table[start : start + 20], domain=other, **SMALL)
+        model.merge(["a", other])
+        models.append(model)
+    with pytest.raises(TceemError, match="'a' is in one model"):
+        combine(*models)
