@@ -7,11 +7,11 @@ import torch
 from avalanche import training
 from avalanche.benchmarks import SplitMNIST
 from avalanche.evaluation.metrics import accuracy_metrics
-from common import mlp
+from common import load, mlp
 from torch import nn
 from torchvision import transforms
 
-from tceem_avalanche import TaskConditionedEnsemble, make_stream
+from tceem_avalanche import TaskConditionedEnsemble
 from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
 from tceem_avalanche.streams import BatchedLoading
 from tceem_avalanche.streams.catalogue import data_folder
@@ -44,7 +44,8 @@ def make_strategy(name, is_batched, **common):
     (optimizer, rate, settings), model = BASELINES[name], mlp(2)
     strategy = getattr(training, name)(
         model=model,
-        optimizer=optimizer(model.parameters(), rate),
+        # On our stream it also gets the fused optimizer that our experts have.
+        optimizer=optimizer(model.parameters(), rate, fused=is_batched or None),
         criterion=nn.CrossEntropyLoss(),
         **settings,
         **common,
@@ -54,16 +55,26 @@ def make_strategy(name, is_batched, **common):
     return strategy
 
 
-def run(name, data, data_dir, seed=0):
-    """Accuracy in % and seconds. `data` is "stock", "ours" or "batched": ours with the plugin."""
-    torch.manual_seed(seed)
+def our_benchmark(data_dir, every):
+    stream = load("split-mnist", data_dir)
+    if every > 1:
+        stream.train = {
+            n: s.subset(torch.arange(0, len(s), every)) for n, s in stream.train.items()
+        }
+    return stream.benchmark()
+
+
+def run(name, data, data_dir, epochs=4, every=1):
+    """Accuracy in % and seconds. `data` is "stock", "ours" or "batched": ours with the plugin.
+
+    Of our stream, only one training image in `every` is used.
+    """
+    torch.manual_seed(0)
     start = time.perf_counter()
     is_stock = data == "stock"
-    benchmark = (
-        stock_benchmark(data_dir) if is_stock else make_stream("split-mnist", data_dir=data_dir)
-    )
+    benchmark = stock_benchmark(data_dir) if is_stock else our_benchmark(data_dir, every)
     evaluator = quiet_evaluator(accuracy_metrics(experience=True))
-    protocol = {"train_epochs": 4, "train_mb_size": 128, "eval_mb_size": 256}
+    protocol = {"train_epochs": epochs, "train_mb_size": 128, "eval_mb_size": 256}
     strategy = make_strategy(name, data == "batched", evaluator=evaluator, **protocol)
     with without_deprecations():
         for experience in benchmark.train_stream:

@@ -190,7 +190,7 @@ def confusion(h: Harness) -> Rows:
 
 
 def default(h: Harness) -> Rows:
-    """Our default, against the note's best"""
+    """Our `subspace` selector, against the note's best"""
     arm = h.arm("default", "subspace", "calibrated")
     yield "Accuracy", 0.926, arm.accuracy
     yield "ε", 0.067, arm.error

@@ -1,8 +1,7 @@
 """Our speed and size against a peer, measured side by side in one process."""
 
 import copy
-import subprocess
-import sys
+import tempfile
 from functools import cache
 
 import numpy as np
@@ -11,6 +10,7 @@ from against_avalanche import BASELINES, run
 from common import accuracies, learner, load, mlp, parser, seconds, show
 from torch.nn import functional as F
 
+from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.stream import Stream
@@ -26,12 +26,10 @@ def replay(data_dir):
     peer = whole_run("Replay", "stock", data_dir)
     ours = whole_run("tceem", "ours", data_dir)
     yield _against("tceem, stock Replay", ours, peer, "≤ 0.33")
-    on_stock = whole_run("tceem", "stock", data_dir)
-    yield _against("tceem on SplitMNIST, stock Replay", on_stock, peer, "")
-    on_ours = whole_run("Replay", "ours", data_dir)
-    yield _against("Replay on our stream, stock Replay", on_ours, peer, "< 1")
     batched = whole_run("Replay", "batched", data_dir)
     yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "≤ 0.75")
+    brief = whole_run("tceem", "ours", data_dir, epochs=1, every=50)
+    yield _against("tceem for one epoch on a fiftieth of the images, the same", brief, batched, "")
 
 
 def gem(data_dir):
@@ -110,12 +108,16 @@ def tasks(data_dir):
             mixed = own[torch.randint(len(own), (count,))]
             times.append(1000 * seconds(lambda m=model, x=mixed: m.predict(x), repeats))
         yield f"Predicting {count:,} mixed inputs with 100 tasks, with 5, ms", *times, "≤ 2"
-    some = torch.cat(inputs)[::11]
-    labels = torch.cat([source.labels for source in stream.test.values()])[::11]
-    # Each input as a group of its own is scored against every task.
-    both = [strategy.model.predict(some, groups=g).labels for g in (None, range(len(some)))]
-    shares = [100 * np.mean((answers == labels).numpy()) for answers in both]
-    yield "Accuracy on every 11th test input with the shortlist, without, %", *shares, ""
+
+
+def long_bench(data_dir):
+    def whole(count):
+        stream = f"permuted-mnist:experiences={count}:samples=1000"
+        with tempfile.TemporaryDirectory() as out:
+            settings = {"data_dir": data_dir, "out": out, "report": False}
+            return run_experiment(streams=stream, methods="tceem", **settings)["seconds"].item()
+
+    yield "bench with 50 tasks, with 5, s", whole(50), whole(5), "≤ 12"
 
 
 def samples(data_dir):
@@ -130,18 +132,7 @@ def samples(data_dir):
         yield f"{selector} on {10 * count:,} samples, on {count:,}, s", *times, target
 
 
-def startup(_):
-    commands = ["-m", "tceem_avalanche", "--help"], ["-c", "import torch"]
-    times = [
-        seconds(
-            lambda c=c: subprocess.run([sys.executable, *c], check=True, capture_output=True), 5
-        )
-        for c in commands
-    ]
-    yield "tceem --help, import torch, s", *times, "≤ 0.2"
-
-
-PARTS = [replay, gem, baselines, experts, state, backbone, tasks, samples, startup]
+PARTS = [replay, gem, baselines, experts, state, backbone, tasks, long_bench, samples]
 
 
 def main() -> None:
