@@ -1,4 +1,4 @@
-"""Peak memory and time for a stream of 5,000 and of 50,000 synthetic photos."""
+"""Peak memory and time for a stream of 10,000 and of 100,000 synthetic photos."""
 
 import resource
 import tempfile
@@ -46,7 +46,7 @@ def measure(count: int) -> list[str]:
 
 if __name__ == "__main__":
     rows = []
-    for size in 5_000, 50_000:
+    for size in 10_000, 100_000:
         with ProcessPoolExecutor(1) as process:
             rows.append(process.submit(measure, size).result())
     show("Memory", ["Images", "MB if decoded", "Peak MB", "Seconds"], rows)
