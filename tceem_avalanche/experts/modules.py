@@ -14,6 +14,8 @@ from tceem_avalanche.features.backbone import Preprocess
 from tceem_avalanche.features.base import Features, as_floats
 
 _TABLE_ROWS, _IMAGE_ROWS = 20_000, 100
+#: A background takes this share of the pixels. Centring other images made experts overfit.
+_BACKGROUND = 0.25
 
 
 class Head(nn.Module):
@@ -58,14 +60,14 @@ class InputLayer(Linear):
         return super().forward(inputs)
 
     def suit(self, rows: Tensor, is_table: bool) -> None:
-        """A table's columns get one scale. Pixels lose their median, which would kill ReLUs."""
+        """A table's columns get one scale. A plain background, as of a drawing, becomes 0."""
         if is_table:
             varies = (rows != rows[0]).any(0)
             self.scaling = (
                 rows.mean(0),
                 (1 / rows.std(0, correction=0)).where(varies, 0),
             )
-        elif median := rows.median():
+        elif (median := rows.median()) and (rows == median).float().mean() >= _BACKGROUND:
             self.scaling = median, torch.ones_like(median)
 
     @torch.no_grad()
