@@ -21,7 +21,7 @@ MISTAKES = {
     "predict model . --out model": "would overwrite",
     "evaluate model missing": "no file or folder missing",
     "evaluate model . --json model": "would overwrite",
-    "threshold model . --false-alarm-rate 2": "Invalid value",
+    "threshold model . --false-alarm-rate 2": "0.05 for 5%",
     "inspect .": "no model at ensemble.safetensors",
     "forget missing a": "no model",
     "merge missing a b": "no model",

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.data import decoding
@@ -59,9 +59,10 @@ def tiff(values, photometric=1):
 
 
 def with_preview(path):
-    preview = Image.fromarray(GREY[::4, ::4])
-    preview.encoderinfo = {"tiffinfo": {254: 1}}
-    Image.fromarray(GREY).save(path, save_all=True, append_images=[preview])
+    with TiffImagePlugin.AppendingTiffWriter(path, new=True) as file:
+        for pixels, kind in (GREY[::2, ::2], 1), (GREY, 0):
+            Image.fromarray(pixels).save(file, "TIFF", tiffinfo={254: kind})
+            file.newFrame()
 
 
 WRITERS = {
