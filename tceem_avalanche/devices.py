@@ -43,7 +43,7 @@ def fast_products(device: torch.device, may_round: bool = True) -> AbstractConte
     """Within this block, and in this thread, linear layers take the device's fastest product.
 
     That is bfloat16 if it `may_round` and the hardware has it. Else it is oneDNN's float32, which
-    on AMD processors runs at over twice the speed of torch's default. All other arithmetic, and
+    on some AMD processors runs at twice the speed of torch's default. All other arithmetic, and
     every layer's output, stays float32.
     """
     if product_type(device, may_round) == torch.bfloat16:
