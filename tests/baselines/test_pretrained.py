@@ -128,8 +128,18 @@ def test_ranpacs_adapters_start_as_no_change_and_are_all_that_it_trains():
 
 def test_s_prompts_answers_with_the_prompt_and_head_of_the_nearest_centre():
     stream = pictures()
-    model = learned("s-prompts", stream, make_model=tiny_vit, clusters=2, train_epochs=40)
-    alone = learned("s-prompts", stream.first(1), make_model=tiny_vit, clusters=2, train_epochs=40)
+    model, alone = (
+        # The random backbone barely tells the classes apart, so this takes many steps of Adam.
+        learned(
+            "s-prompts",
+            part,
+            make_model=tiny_vit,
+            clusters=2,
+            train_epochs=100,
+            optimizer=torch.optim.Adam([torch.zeros(1)], 0.01),
+        )
+        for part in (stream, stream.first(1))
+    )
     torch.testing.assert_close(model.domains[0].state_dict(), alone.domains[0].state_dict())
     images, found = inputs_of(stream.test), model(inputs_of(stream.test))
     for number, domain in enumerate(model.domains):
