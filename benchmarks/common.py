@@ -1,6 +1,8 @@
 """What the scripts in this folder share."""
 
 import argparse
+import subprocess
+import sys
 import timeit
 from pathlib import Path
 
@@ -52,6 +54,12 @@ def accuracies(ensemble, stream: Stream) -> list[float]:
 def seconds(work, repeats: int = 1) -> float:
     """The quickest of `repeats` calls, by the clock."""
     return min(timeit.repeat(work, "import gc; gc.enable()", repeat=repeats, number=1))
+
+
+def command(*words) -> float:
+    """The seconds of a `tceem` command, in a process of its own."""
+    line = [sys.executable, "-m", "tceem_avalanche", *map(str, words)]
+    return seconds(lambda: subprocess.run(line, check=True, capture_output=True))
 
 
 def show(title: str, header: list[str], rows: list[list[str]]) -> None:

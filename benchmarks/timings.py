@@ -1,27 +1,26 @@
-"""Each path that users call, timed on a small input and on one ten times as large."""
+"""Selectors, extractors, saved models and reports, on a small input and one ten times as large."""
 
 import json
 import shutil
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
-from common import load, mlp, parser, seconds, show
-from memory import write_photos
-from PIL import Image
+from common import command, load, mlp, parser, seconds, show
 
-from tceem_avalanche import ExpertEnsemble, Samples, make_stream, registry
+from tceem_avalanche import ExpertEnsemble, Samples, registry
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.ensemble import fitting
 from tceem_avalanche.report import write_report
 from tceem_avalanche.selectors.references import Equal
 
 
-def command(*words):
-    line = [sys.executable, "-m", "tceem_avalanche", *map(str, words)]
-    return seconds(lambda: subprocess.run(line, check=True, capture_output=True))
+def _adopt(model, samples):
+    """As `model.adopt`, but with the features that `samples` has already."""
+    expert = fitting.adopted(mlp(10), samples, None)
+    model.records = fitting.with_task(model.records, "a", samples, expert, seed=0)
 
 
 def selectors(digits, _):
@@ -35,7 +34,7 @@ def selectors(digits, _):
         samples.features_of(features)
         for name in names:
             model = ExpertEnsemble(name, features)
-            times[name].append(seconds(lambda m=model, s=samples: m.adopt("a", mlp(10), s)))
+            times[name].append(seconds(partial(_adopt, model, samples)))
             queries = digits.inputs[-count // 2 :]
             times[name].append(seconds(lambda m=model, x=queries: m.predict(x)))
     for name, (fit, predict, large_fit, large_predict) in times.items():
@@ -52,28 +51,6 @@ def extractors(digits, _):
 
     for name in "oriented2", "lifted", "fourier", "pca", "tuned":
         yield name, *(seconds(lambda n=name, c=c: extract(n, c), 2) for c in (2_000, 20_000))
-
-
-def files(digits, folder):
-    """Seconds on 1,000 image files; the commands include starting Python"""
-
-    def measure(count):
-        root, photos, model = (folder / f"{name}-{count}" for name in ("png", "jpg", "model"))
-        for number in range(count):
-            image, label = digits[number]
-            (place := root / "digits" / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.fromarray((255 * image[0]).byte().numpy()).save(place / f"{number}.png")
-        write_photos(photos, count)
-        return {
-            "make_stream, 32 px PNG": seconds(lambda: make_stream(root)),
-            "make_stream, 96 px JPEG": seconds(lambda: make_stream(photos)),
-            "tceem learn": command("learn", model, root / "digits"),
-            "tceem predict": command("predict", model, root),
-            "tceem predict, one image": command("predict", model, next(root.rglob("*.png"))),
-        }
-
-    small, large = measure(1_000), measure(10_000)
-    return ((name, small[name], large[name]) for name in small)
 
 
 def models(digits, folder):
@@ -113,7 +90,7 @@ def reports(_, folder):
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (selectors, extractors, files, models, reports)}
+    parts = {part.__name__: part for part in (selectors, extractors, models, reports)}
     options = parser(__doc__)
     options.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = options.parse_args()

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -49,7 +49,34 @@ def fast_products(device: torch.device, may_round: bool = True) -> AbstractConte
     if product_type(device, may_round) == torch.bfloat16:
         return _Linear(_rounded)
     is_usable = _has_onednn(device) and not torch.compiler.is_exporting()
-    return _Linear(_onednn) if is_usable else nullcontext()
+    return _Linear(_exact) if is_usable else nullcontext()
+
+
+def can_pack(inputs: Tensor) -> bool:
+    """Whether frozen layers are to run as `PackedLinear` on these inputs.
+
+    Full precision is asked for now and then only, which is not worth another copy of the weights.
+    """
+    is_traced = inputs.requires_grad or torch.compiler.is_compiling()
+    return _has_onednn(inputs.device) and _MAY_ROUND.get() and not is_traced
+
+
+class PackedLinear(nn.Module):
+    """A frozen linear layer whose weights are converted and laid out for oneDNN once.
+
+    It multiplies in `dtype`, and gives float32 unless it `keeps_type`.
+    """
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, keeps_type: bool
+    ) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), None)
+        self.bias = None if bias is None else bias.to(dtype)
+        self.result_type = dtype if keeps_type else torch.float32
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _onednn(inputs.to(self.packed.dtype), self.packed, self.bias).to(self.result_type)
 
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -60,8 +87,7 @@ def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
         t is not None and t.requires_grad for t in (rows, matrix, bias)
     ):
         return _Product.apply(rows, matrix, bias)
-    bias = bias if bias is None else bias.contiguous()  # oneDNN would ignore its strides
-    return torch.ops.mkldnn._linear_pointwise(rows, matrix.T, bias, "none", [], "")
+    return _onednn(rows, matrix.T, bias)
 
 
 class _Product(torch.autograd.Function):
@@ -123,5 +149,10 @@ def _rounded(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
     return F.linear(inputs.bfloat16(), weight.bfloat16(), bias).float()
 
 
-def _onednn(inputs: Tensor, *weights: Any) -> Tensor:
-    return F.linear(inputs.to_mkldnn(), *weights).to_dense()
+def _exact(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return product(inputs, weight.T, bias)
+
+
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    bias = bias if bias is None else bias.contiguous()  # oneDNN would ignore its strides
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

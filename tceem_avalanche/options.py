@@ -35,6 +35,11 @@ def parse(spec: str) -> tuple[list[str], dict[str, str]]:
     return names, options
 
 
+def require_share(value: float, name: str) -> None:
+    if not 0 < value < 1:
+        raise TceemError(f"The {name} is a share, such as 0.05 for 5%, not {value}.")
+
+
 def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The parameters of `factory` that can be given by name."""
     try:

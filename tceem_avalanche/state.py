@@ -121,12 +121,17 @@ def tensor_digest(tensor: Tensor) -> str:
 _DIGESTS: WeakKeyDictionary[nn.Module, tuple[list[tuple[int, int]], str]] = WeakKeyDictionary()
 
 
+def weights_stamp(module: nn.Module) -> list[tuple[int, int]]:
+    """Changes whenever the weights of `module` do."""
+    tensors = *module.parameters(), *module.buffers()
+    return [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+
+
 def weights_digest(module: nn.Module) -> str:
     """Equal for modules with equal weights. It is worked out again only after they change."""
-    tensors = [*module.parameters(), *module.buffers()]
-    stamp = [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+    stamp = weights_stamp(module)
     if module not in _DIGESTS or _DIGESTS[module][0] != stamp:
-        text = "".join(map(tensor_digest, tensors))
+        text = "".join(map(tensor_digest, [*module.parameters(), *module.buffers()]))
         _DIGESTS[module] = stamp, hashlib.sha256(text.encode()).hexdigest()[:32]
     return _DIGESTS[module][1]
 

@@ -60,7 +60,7 @@ class _Workspace:
 
     def clear(self) -> None:
         self.cache = Cache(3 * 2**30)
-        self.cache.keeps_scores = True
+        self.cache.is_sealed = True
         self._key: tuple[str, str] | None = None
         self._streams: dict[str, Stream] = {}
         self._seed: int | None = None

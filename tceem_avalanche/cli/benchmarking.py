@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tceem_avalanche.cli.early import require_parts, require_paths
+from tceem_avalanche.cli.early import importing, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
 
 
@@ -81,9 +81,10 @@ def bench(
             require_parts("selectors", ":".join(further))
     require_parts("experts", expert)
 
-    from tceem_avalanche.bench.experiment import run_records
-    from tceem_avalanche.report.leaderboard import leaderboard
-    from tceem_avalanche.report.tables import by_stream, pad_tables
+    with importing():
+        from tceem_avalanche.bench.experiment import run_records
+        from tceem_avalanche.report.leaderboard import leaderboard
+        from tceem_avalanche.report.tables import by_stream, pad_tables
 
     try:
         records = run_records(experiment)
@@ -117,8 +118,9 @@ def report(
     """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
     require_paths(out)
 
-    from tceem_avalanche.report import write_report
-    from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
+    with importing():
+        from tceem_avalanche.report import write_report
+        from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
 
     chosen = columns.lower().replace(",", " ").split() if columns else DEFAULT_COLUMNS
     echo(str(write_report(out, chosen, "sd" if sd else "interval")))

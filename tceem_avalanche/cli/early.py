@@ -1,6 +1,8 @@
 """Mistakes that show without a model. Commands look for them before torch takes seconds to load."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tceem_avalanche import registry
@@ -31,10 +33,12 @@ def require_parts(group: str, spec: str | None) -> None:
         registry.find(registry.ROLES[role], options[role].partition("/")[0])
 
 
-def import_torch() -> None:
-    """With the garbage collector paused, which would walk its many objects again and again."""
+@contextmanager
+def importing() -> Iterator[None]:
+    """For torch and the like, whose objects the garbage collector would walk again and again."""
     gc.disable()
     try:
-        import torch  # noqa: F401
+        yield
     finally:
+        gc.freeze()
         gc.enable()

@@ -6,11 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tceem_avalanche.cli.early import require_models, require_paths
+from tceem_avalanche.cli.early import importing, require_models, require_paths
 from tceem_avalanche.cli.models import Confidence, Device, Familiarity, Margin, Model
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import require_not_among
+from tceem_avalanche.options import require_share
 
 Data = Annotated[Path, Argument(help="Labelled data: a folder, a manifest or a table.")]
 Domain = Annotated[str | None, Option(help="Take all of DATA as this one domain.")]
@@ -38,10 +39,11 @@ def evaluate(
             if file.is_file() and file.suffix.lower() not in endings:
                 raise TceemError(f"{file} exists and is no {endings[0]} file. Name another.")
 
-    from tceem_avalanche.devices import checked_device
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
-    from tceem_avalanche.report.evaluation import evaluation_tables
-    from tceem_avalanche.verbs.evaluating import evaluate
+    with importing():
+        from tceem_avalanche.devices import checked_device
+        from tceem_avalanche.ensemble.model import ExpertEnsemble
+        from tceem_avalanche.report.evaluation import evaluation_tables
+        from tceem_avalanche.verbs.evaluating import evaluate
 
     result = evaluate(
         ExpertEnsemble.load(model, device=checked_device(device)),
@@ -73,15 +75,18 @@ def threshold(
     """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
     require_models(model)
     if remove:
-        from tceem_avalanche.verbs.thresholds import remove_thresholds
+        with importing():
+            from tceem_avalanche.verbs.thresholds import remove_thresholds
 
         remove_thresholds(model)
         echo(f"{model} has no thresholds.")
         return
-    if data is None or false_alarm_rate is None or not 0 < false_alarm_rate < 1:
+    if data is None or false_alarm_rate is None:
         raise TceemError("Give held-out DATA and a --false-alarm-rate, such as 0.05 for 5%.")
+    require_share(false_alarm_rate, "false-alarm rate")
     require_paths(data)
 
-    from tceem_avalanche.verbs.thresholds import threshold
+    with importing():
+        from tceem_avalanche.verbs.thresholds import threshold
 
     echo(threshold(model, data, false_alarm_rate=false_alarm_rate, alarm=alarm, domain=domain))

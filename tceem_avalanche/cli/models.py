@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from tceem_avalanche.cli.early import import_torch, require_models, require_parts, require_paths
+from tceem_avalanche.cli.early import importing, require_models, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import located, require_not_among
+from tceem_avalanche.verbs.exporting import export_onnx
+from tceem_avalanche.verbs.lesson import Lesson
 
 Model = Annotated[Path, Argument(help="The saved ensemble.")]
 Device = Annotated[str, Option(help="Such as cuda.")]
@@ -80,27 +82,28 @@ def learn(
     require_paths(data, checkpoint)
     require_parts("selectors", selector)
     require_parts("experts", expert)
-    import_torch()
+    lesson = Lesson(
+        domain=domain,
+        replace=replace,
+        selector=selector,
+        expert=expert or Lesson.expert,
+        checkpoint=checkpoint,
+        classes=_names(classes),
+        epochs=epochs,
+        backbone=backbone,
+        size=size,
+        pad=pad,
+        skip_if_accuracy=skip_if_accuracy,
+        skip_if_shift=skip_if_shift,
+        max_experts=max_experts,
+        seed=seed,
+        device=device,
+    )
 
-    from tceem_avalanche.verbs.learning import learn
+    with importing():
+        from tceem_avalanche.verbs.learning import learn
 
-    given = {
-        "domain": domain,
-        "replace": replace,
-        "selector": selector,
-        "expert": expert,
-        "checkpoint": checkpoint,
-        "classes": _names(classes),
-        "epochs": epochs,
-        "backbone": backbone,
-        "size": size,
-        "pad": pad,
-        "skip_if_accuracy": skip_if_accuracy,
-        "skip_if_shift": skip_if_shift,
-        "max_experts": max_experts,
-    }
-    options = {name: value for name, value in given.items() if value is not None}
-    echo(learn(model, data, seed=seed, device=device, **options))
+    echo(learn(model, data, **vars(lesson)))
 
 
 def predict(
@@ -122,11 +125,11 @@ def predict(
         require_paths(*inputs)
     if out is not None:
         require_not_among(out, [located(model), *inputs])
-    import_torch()
 
-    from tceem_avalanche.devices import checked_device
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
-    from tceem_avalanche.ensemble.prediction_csv import write_predictions
+    with importing():
+        from tceem_avalanche.devices import checked_device
+        from tceem_avalanche.ensemble.model import ExpertEnsemble
+        from tceem_avalanche.ensemble.prediction_csv import write_predictions
 
     failed = write_predictions(
         ExpertEnsemble.load(model, device=checked_device(device)),
@@ -147,8 +150,9 @@ def inspect(model: Model) -> None:
     """Show a model's domains and sizes, and what it retains of the training data."""
     require_models(model)
 
-    from tceem_avalanche.ensemble.model import ExpertEnsemble
-    from tceem_avalanche.ensemble.summary import DOMAIN_COLUMNS, domain_rows, facts
+    with importing():
+        from tceem_avalanche.ensemble.model import ExpertEnsemble
+        from tceem_avalanche.ensemble.summary import DOMAIN_COLUMNS, domain_rows, facts
 
     ensemble = ExpertEnsemble.load(model)
     for name, value in facts(ensemble).items():
@@ -160,7 +164,8 @@ def forget(model: Model, domain: Annotated[str, Argument(help="The domain to rem
     """Remove a domain, as if it had never been learned."""
     require_models(model)
 
-    from tceem_avalanche.verbs.files import editing
+    with importing():
+        from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
         ensemble.forget(domain)
@@ -181,7 +186,8 @@ def merge(
     """Distil several domains' experts into one, without their data."""
     require_models(model)
 
-    from tceem_avalanche.verbs.files import editing
+    with importing():
+        from tceem_avalanche.verbs.files import editing
 
     with editing(model) as ensemble:
         ensemble.merge(domains, name=name, recipe=recipe, seed=seed)
@@ -196,7 +202,8 @@ def combine(
     require_models(*models)
     require_not_among(located(out), map(located, models))
 
-    from tceem_avalanche.verbs.combining import combine
+    with importing():
+        from tceem_avalanche.verbs.combining import combine
 
     ensemble = combine(*models, out=out)
     echo(f"Domains in {out}: {', '.join(ensemble.task_names)}.")
@@ -211,9 +218,5 @@ def export(
     """Write features, selector, experts and fusion as one ONNX file."""
     require_models(model)
     target = file or out or model.resolve().with_suffix(".onnx")
-    require_not_among(target, [located(model)])
-
-    from tceem_avalanche.verbs.exporting import export_onnx
-
     export_onnx(model, target)
     echo(target)

@@ -5,17 +5,18 @@ from typing import Annotated, Any
 
 import typer
 
-from tceem_avalanche.cli.early import require_parts
+from tceem_avalanche.cli.early import importing, require_parts
 from tceem_avalanche.cli.printing import print_table
 from tceem_avalanche.errors import PluginError
 
 
 def list_all() -> None:
     """List streams, methods, selectors, features, experts, fusion rules and objectives."""
-    from tceem_avalanche import registry
-    from tceem_avalanche.baselines import BASELINES
-    from tceem_avalanche.bench.methods import OURS
-    from tceem_avalanche.streams.catalogue import TABLES
+    with importing():
+        from tceem_avalanche import registry
+        from tceem_avalanche.baselines import BASELINES
+        from tceem_avalanche.bench.methods import OURS
+        from tceem_avalanche.streams.catalogue import TABLES
 
     header = ["Name", "Options", "About"]
     methods = [[name, "", about] for name, about in OURS.items()]
@@ -58,7 +59,8 @@ def check_selector(
     """Run the conformance checks on a selector."""
     require_parts("selectors", name)
 
-    from tceem_avalanche.checks import run_checks
+    with importing():
+        from tceem_avalanche.checks import run_checks
 
     results = run_checks(name)
     for check, failure in results:

@@ -47,8 +47,8 @@ class Cache:
     Work from the `disk` counts as it did when it was done, and the disk's own time is taken off.
     """
 
-    #: Set only where no user's code can reach a fitted selector, and so change it in place.
-    keeps_scores = False
+    #: Set only where no user's code can see a test batch, or change a fitted selector in place.
+    is_sealed = False
 
     def __init__(self, max_bytes: float = 2**31, disk: DiskCache | None = None) -> None:
         self.max_bytes, self.disk = max_bytes, disk

@@ -46,20 +46,25 @@ def _turned(rows: Tensor, labels: Tensor) -> Tensor:
     A record keeps several sets of directions. Together they would span a class that has fewer rows
     than columns, and the rows can be solved for from their span. Distances in a class stay.
     """
-    some = rows[:: -(-len(rows) // _MOST_ROWS)]
-    scale = (some - some[0]).std(0, correction=0).cpu()
+    classes = (torch.where(labels == label)[0] for label in labels.unique())
+    if not (small := [own for own in classes if LEAST_ROWS <= _different(rows, own) <= _SPANNED]):
+        return rows
+    scale = _deviations(rows).cpu()
     most, result = min(_SPANNED, int((scale > 0).sum())), rows
-    for label in labels.unique():
-        members = torch.where(labels == label)[0]
-        if LEAST_ROWS <= _different(rows, members) <= most:
+    for members in small:
+        own = (rows[members] - rows[members[0]]).cpu()
+        firsts, copies = _copies(own)
+        if len(firsts) <= most:
             result = rows.clone() if result is rows else result
-            own = (rows[members] - rows[members[0]]).cpu()
-            firsts, copies = _copies(own)
-            if len(firsts) <= most:
-                units = (own[firsts] / scale).where(scale > 0, 0)
-                turn = _turn(units - units.mean(0), seed=int(members[0]))
-                result[members] += (turn * scale)[copies].to(rows.device)
+            units = (own[firsts] / scale).where(scale > 0, 0)
+            turn = _turn(units - units.mean(0), seed=int(members[0]))
+            result[members] += (turn * scale)[copies].to(rows.device)
     return result
+
+
+def _deviations(rows: Tensor) -> Tensor:
+    """Of each column, without a copy of the rows. A constant column gives exactly 0."""
+    return rows.std(0, correction=0).where(rows.amax(0) > rows.amin(0), 0)
 
 
 def _copies(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.decoding import BACKGROUND, IRIS_MARGIN, Bands, UnreadableError, decoded
 from tceem_avalanche.data.depth import FULL_RANGES, Ranges, value_range
+from tceem_avalanche.data.looks import looks
 from tceem_avalanche.data.records import Iris, Record
 from tceem_avalanche.data.samples import LazyInputs
 from tceem_avalanche.errors import TceemError
@@ -135,6 +137,7 @@ class ImageFiles(LazyInputs):
 
     def __init__(self, records: list[Record], digests: list[str], shape: ImageFormat) -> None:
         self.records, self.digests, self.shape = records, digests, shape
+        self._looks = np.full((len(records), 3), np.nan, np.float32)
 
     def __len__(self) -> int:
         return len(self.records)
@@ -142,9 +145,16 @@ class ImageFiles(LazyInputs):
     def __getitem__(self, index: int) -> Tensor:
         return self._read(self.records[index])
 
-    def read(self, rows: Sequence[int]) -> Tensor:
+    def read(self, rows: list[int]) -> Tensor:
         """These images as one batch."""
-        return torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
+        batch = torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
+        if np.isnan(self._looks[rows]).any():  # now they cost far less than decoding again
+            self._looks[rows] = looks(batch).numpy()
+        return batch
+
+    def known_looks(self, rows: Tensor) -> Tensor | None:
+        known = self._looks[rows.numpy()]
+        return None if np.isnan(known).any() else torch.from_numpy(known)
 
     def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
         return one_ahead(self.read, batches)
@@ -159,6 +169,7 @@ class ImageFiles(LazyInputs):
     def fingerprint(self) -> str:
         return f"{self.shape} {' '.join(self.digests)}"
 
+    @cached_property
     def digest(self) -> str:
         """From the files' bytes: the `fingerprint` sees a large JPEG at a reduced scale only."""
         parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.records]
@@ -174,4 +185,4 @@ class ImageFiles(LazyInputs):
         size = 4 * len(self) * shape.channels * shape.height * shape.width
         if max(shape.height, shape.width) > SMALL_IMAGE or size > most_bytes:
             return self
-        return self.read(range(len(self)))
+        return torch.stack(list(decode_all(self._read, self.records)))

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.holdout import stratified_split
+from tceem_avalanche.data.looks import looks
 from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
 
@@ -36,9 +37,19 @@ class LazyInputs:
     def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
         return map(self.read, batches)
 
+    def known_looks(self, rows: Tensor) -> Tensor | None:
+        """The `looks` of the images at these positions, if earlier reading has left them all."""
+        return None
+
+    @property
+    def fingerprint(self) -> str:
+        """Tells other data apart. Only the inputs of a stream need it."""
+        raise NotImplementedError
+
+    @property
     def digest(self) -> str:
         """Equal only for inputs that read exactly the same."""
-        return self.fingerprint  # type: ignore[attr-defined]
+        return self.fingerprint
 
 
 class Extractor(Protocol):
@@ -133,6 +144,18 @@ class Samples:
             return self._inputs.to(self.device)
         return self.map(lambda batch: batch)
 
+    @property
+    def looks(self) -> Tensor:
+        """The brightness, contrast and roughness of each image, (n, 3)."""
+        if isinstance(self._inputs, Tensor):
+            return self.map(looks)
+        known = self._inputs.known_looks(self._positions)
+        return self.map(looks) if known is None else known.to(self.device)
+
+    @property
+    def _positions(self) -> Tensor:
+        return torch.arange(len(self)) if self._rows is None else self._rows
+
     def take(self, rows: Tensor) -> Tensor:
         """The raw inputs at the positions `rows`, on the device."""
         rows = rows if self._rows is None else self._rows[rows]
@@ -146,7 +169,7 @@ class Samples:
             yield self._inputs  # type: ignore[misc]
             return
         size = size or max(1, min(CHUNK, BATCH_VALUES // self.first.numel()))
-        parts = (torch.arange(len(self)) if self._rows is None else self._rows).split(size)
+        parts = self._positions.split(size)
         if isinstance(inputs := self._inputs, Tensor):
             whole = self._rows is None
             read: Iterable[Tensor] = inputs.split(size) if whole else (inputs[p] for p in parts)

@@ -56,7 +56,7 @@ class Source(Dataset[tuple[Tensor, int]]):
 
     def _digest(self) -> str:
         inputs = self.inputs
-        return tensor_digest(inputs) if isinstance(inputs, Tensor) else inputs.digest()
+        return tensor_digest(inputs) if isinstance(inputs, Tensor) else inputs.digest
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.auto import input_kind
-from tceem_avalanche.features.base import as_images
 from tceem_avalanche.state import Component
 
 _KNOTS = 100
@@ -78,7 +77,7 @@ class Familiarity(Component):
         size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < _STANDS_ALONE
         if input_kind(samples.shape) == "vector":
             return cls(ranks, is_tiny=is_tiny)
-        own = samples.subset(torch.randperm(len(samples))[:size]).map(looks)
+        own = samples.subset(torch.randperm(len(samples))[:size]).looks
         gaps, variance = own - own.mean(0), own.var(0, correction=min(1, size - 1))
         look = torch.stack([own.mean(0), variance.sqrt().clamp_min(_LEAST_SPREAD)])
         if size < _LEAST_LOOKS:
@@ -99,16 +98,6 @@ class Familiarity(Component):
         if look is not None and lender.look is not None:
             look = torch.stack([look[0], look[1].maximum(lender.look[1])])
         return Familiarity(ranks, look, None if look is None else lender.look_ranks)
-
-
-def looks(inputs: Tensor) -> Tensor:
-    """Three numbers for each image: its brightness, contrast and roughness."""
-    grey = as_images(inputs, "look").float().mean(1)
-    mean = grey.mean((1, 2))
-    contrast = (grey - mean[:, None, None]).square().mean((1, 2)).sqrt() + 1e-5
-    steps = (grey[:, 1:] - grey[:, :-1]).abs().mean((1, 2))
-    level = (mean.square() + contrast.square()).sqrt()
-    return torch.stack([mean / level, contrast.log(), steps / contrast], 1)
 
 
 class _Stacked(Component):
@@ -166,7 +155,7 @@ class Familiarities(Component):
             return result
         levels = self.ranks(scores[:, self.owners])
         if self.look_ranks is not None:
-            apart = (samples.map(looks)[:, None] - self.looks[0]) / self.looks[1]
+            apart = (samples.looks[:, None] - self.looks[0]) / self.looks[1]
             bounds = _GROSS * self.look_ranks(-apart.abs().amax(2))
             levels = levels.minimum(
                 torch.full_like(levels, math.inf).index_copy(1, self.lookers, bounds)

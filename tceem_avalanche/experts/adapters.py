@@ -1,6 +1,5 @@
 """The expert `adapter`: a task's low-rank changes to the last blocks of the shared backbone."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, LinearHead
 from tceem_avalanche.experts.modules import Head
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.features.packed import with_children
 from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.features.transformer import tail_blocks
 from tceem_avalanche.options import Count, Positive
@@ -126,18 +126,12 @@ class _LowRank(nn.Module):
 
 
 def _with_adapters(blocks: Sequence[nn.Module], adapters: Sequence[Any]) -> list[nn.Module]:
-    """Stand-ins for the shared `blocks`, which stay as they are for other tasks and threads."""
+    """Stand-ins for the shared `blocks`."""
     remaining, result = iter(adapters), []
     for block in blocks:
         for part, name in _LAYERS:
             holder = getattr(block, part)
             layer = next(remaining).added_to(getattr(holder, name))
-            block = _with(block, part, _with(holder, name, layer))
+            block = with_children(block, **{part: with_children(holder, **{name: layer})})
         result.append(block)
     return result
-
-
-def _with(module: nn.Module, name: str, child: Any) -> nn.Module:
-    twin = copy.copy(module)
-    twin._modules = {**module._modules, name: child}
-    return twin

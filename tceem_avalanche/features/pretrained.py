@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.devices import fast_products, product_type
+from tceem_avalanche.devices import can_pack, fast_products, product_type
 from tceem_avalanche.features.backbone import (
     Preprocess,
     check_timm_name,
@@ -18,6 +18,7 @@ from tceem_avalanche.features.backbone import (
     timm_network,
 )
 from tceem_avalanche.features.base import Features, as_floats
+from tceem_avalanche.features.packed import packed
 from tceem_avalanche.features.transformer import (
     is_splittable,
     pooled_features,
@@ -129,16 +130,20 @@ class Timm(Features):
 
     def trunk(self, inputs: Tensor) -> Tensor:
         """The tokens that enter the last blocks, in the type of the products."""
-        preprocess, model = self.network
+        images = self.network[0](inputs.float())
         with fast_products(inputs.device, self.precision == "auto"):
-            tokens = trunk_tokens(model, preprocess(inputs.float()))
+            tokens = trunk_tokens(self._transformer(images), images)
         return tokens.bfloat16() if self.rounds else tokens
 
     def tail(self, tokens: Tensor, blocks: Sequence[nn.Module] = ()) -> Tensor:
         """The features of the trunk's `tokens`. Other `blocks` may take the last ones' place."""
-        model, read = self.network[1], tail_features if self.middle else pooled_features
+        model, read = self._transformer(tokens), tail_features if self.middle else pooled_features
         with fast_products(tokens.device, self.precision == "auto"):
             return read(model, blocks or tail_blocks(model), tokens.float())
+
+    def _transformer(self, inputs: Tensor) -> nn.Module:
+        model, dtype = self.network[1], product_type(self._device, self.precision == "auto")
+        return packed(model, dtype) if can_pack(inputs) else model
 
     def tokens(self, samples: Samples) -> Tensor:
         """The trunk's output, which the samples remember if there is room."""

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble import inference
 from tceem_avalanche.ensemble.fusion import spread, without_never
 from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.modules import Head
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.strategy.draft import Draft
 from tceem_avalanche.strategy.plugin_rules import steers_training
@@ -25,14 +27,16 @@ from tceem_avalanche.streams.reading import class_numbers
 class _Cursor:
     """Knows which rows of `dataset` the current batch is. `dataset` is None if that is unknown."""
 
-    def __init__(self, dataset: Any, device: torch.device, cache: Cache) -> None:
+    def __init__(self, dataset: Any, device: torch.device, cache: Cache, on_features: bool) -> None:
         # In inference mode, tensors do not record that they were changed.
         source = None if torch.is_inference_mode_enabled() else source_of(dataset)
         self._whole = None if source is None else source.samples(device, cache).unlabelled()
         if source is not None and self._whole is not None:
             # Empty cells are filled batch by batch, and differently after each experience.
             has_gaps = isinstance(source.inputs, Tensor) and bool(source.inputs.sum().isnan())
-            self._whole.keeps_scores = cache.keeps_scores and not has_gaps
+            self._whole.keeps_scores = cache.is_sealed and not has_gaps
+        #: Whether the batches leave the inputs out. Files are then read only for new features.
+        self.is_blind = self._whole is not None and cache.is_sealed and on_features
         self._batch, self._version, self._start = torch.zeros(0), 0, 0
 
     def advance(self, batch: Tensor) -> None:
@@ -44,7 +48,12 @@ class _Cursor:
         """`batch`, joined to its test set's kept features unless a plugin has changed it."""
         if self._whole is None or batch is not self._batch or batch._version != self._version:
             return batch
-        return self._whole.subset(torch.arange(self._start, self._start + len(batch)), batch)
+        rows = torch.arange(self._start, self._start + len(batch))
+        return self._whole.subset(rows, None if self.is_blind else batch)
+
+
+def _left_out(source: Source) -> Tensor:
+    return torch.zeros(len(source), 0)
 
 
 class Answering(SupervisedTemplate):
@@ -86,9 +95,11 @@ class Answering(SupervisedTemplate):
         self.answering = self._records_for(self.experience)
         self.true_task = task_of(self.experience, self.answering) if self.answering else None
         in_order = self.adapted_dataset if self.dataloader is self._in_order else None
-        self._cursor = _Cursor(in_order, self.device, self._cache)
+        tasks = self.answering.tasks if self.answering else ()
+        on_features = bool(tasks) and all(isinstance(task.expert, Head) for task in tasks)
+        self._cursor = _Cursor(in_order, self.device, self._cache, on_features)
         self._test_classes = 1 + max(stream_classes(self.experience), default=0)
-        self.dataloader = batched(self.dataloader)
+        self.dataloader = batched(self.dataloader, _left_out if self._cursor.is_blind else None)
         super()._eval_exp(**kwargs)
 
     def _records_for(self, test_set: Any) -> TaskSet | None:

@@ -97,14 +97,14 @@ class Stream:
     def benchmark(self) -> Any:
         """An Avalanche benchmark in which every sample has the task label 0."""
         datasets = {
-            "train": list(map(_dataset, self.train.values())),
-            "test": list(map(_dataset, self.test.values())),
+            "train": list(map(dataset_of, self.train.values())),
+            "test": list(map(dataset_of, self.test.values())),
         }
         benchmark = with_classes_timeline(with_task_labels(benchmark_from_datasets(**datasets)))
         for experience, name in zip(benchmark.train_stream, self.train, strict=True):
             experience.task_name, experience.class_names = name, self.classes
             if name in self.held_out:
-                experience.held_out = _dataset(self.held_out[name])
+                experience.held_out = dataset_of(self.held_out[name])
         for experience, (name, data) in zip(benchmark.test_stream, self.test.items(), strict=True):
             experience.name, experience.task_name = name, self.task_of(name)
             experience.attack_types, experience.class_names = data.kinds, self.classes
@@ -113,9 +113,12 @@ class Stream:
         return benchmark
 
 
-def _dataset(source: Source) -> Any:
+def dataset_of(source: Source, items: Any = None, **options: Any) -> Any:
+    """An Avalanche dataset with the labels of `source`, and its samples or other `items`."""
     attributes = [
         DataAttribute(source.labels.tolist(), "targets"),
         DataAttribute([0] * len(source), "targets_task_labels", use_in_getitem=True),
     ]
-    return TaskAwareSupervisedClassificationDataset([source], data_attributes=attributes)
+    return TaskAwareSupervisedClassificationDataset(
+        [source if items is None else items], data_attributes=attributes, **options
+    )

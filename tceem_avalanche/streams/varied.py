@@ -6,10 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from avalanche.benchmarks.utils import DataAttribute
-from avalanche.benchmarks.utils.classification_dataset import (
-    TaskAwareSupervisedClassificationDataset,
-)
 from avalanche.benchmarks.utils.transform_groups import TransformGroups
 from torch import Tensor
 from torchvision.transforms import v2
@@ -19,7 +15,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import tensor_digest
-from tceem_avalanche.streams.stream import Stream
+from tceem_avalanche.streams.stream import Stream, dataset_of
 
 _PROBES = 64
 
@@ -102,15 +98,9 @@ def benchmark_of(stream: Stream) -> Any:
 
 def _dataset(source: Varied) -> Any:
     """It holds row numbers, which the transforms turn into inputs."""
-    labels = source.labels.tolist()
-    attributes = [
-        DataAttribute(labels, "targets"),
-        DataAttribute([0] * len(source), "targets_task_labels", use_in_getitem=True),
-    ]
     views = {"train": (source.view, None), "eval": (lambda row: source.inputs[row], None)}
-    return TaskAwareSupervisedClassificationDataset(
-        [_Rows(labels)], data_attributes=attributes, transform_groups=TransformGroups(views)
-    )
+    rows = _Rows(source.labels.tolist())
+    return dataset_of(source, rows, transform_groups=TransformGroups(views))
 
 
 @dataclass(eq=False)

@@ -12,8 +12,9 @@ from tceem_avalanche.ensemble import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.verbs.files import Model, as_data, locked
+from tceem_avalanche.verbs.lesson import Lesson
 from tceem_avalanche.verbs.parts import with_parts
-from tceem_avalanche.verbs.teaching import Lesson, teach
+from tceem_avalanche.verbs.teaching import teach
 
 
 def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
@@ -29,10 +30,6 @@ def learn(model: Model, data: Any, labels: Any = None, **options: Any) -> str:
     """
     lesson, data = Lesson(**text_options.checked(Lesson, options, "learn")), as_data(data, labels)
     checked_device(lesson.device or "cpu")
-    if lesson.classes and not lesson.checkpoint:
-        raise TceemError("--classes names a checkpoint's outputs. Give --checkpoint with it.")
-    if lesson.replace and (lesson.skip_if_accuracy, lesson.skip_if_shift) != (None, None):
-        raise TceemError("--replace always trains. Leave out the --skip-if options.")
     domains = training_data(data, lesson.domain)
     are_meant = bool(lesson.domain) or not is_default_name(data, list(domains))
     if isinstance(model, ExpertEnsemble):

@@ -10,7 +10,7 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.auto import Auto
-from tceem_avalanche.verbs.teaching import Lesson
+from tceem_avalanche.verbs.lesson import Lesson
 
 _KEPT = "A model keeps its selector and image size. Leave out --selector and --size."
 

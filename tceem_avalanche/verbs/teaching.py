@@ -1,10 +1,6 @@
 """Adding one domain's labelled data to a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-from torch import nn
+from dataclasses import replace
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.formats import input_format, is_table
@@ -27,32 +23,11 @@ from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
-from tceem_avalanche.options import Count
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.verbs.answers import learners_of
+from tceem_avalanche.verbs.lesson import Lesson
 
 _TRIAL_ROWS = 20_000
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """The options of ``tceem learn``, whose help describes them."""
-
-    domain: str | None = None
-    replace: bool = False
-    selector: str | None = None
-    expert: str | Callable[..., nn.Module] = Training().expert
-    checkpoint: Path | None = None
-    classes: list[str] | None = None
-    epochs: Count | None = None
-    backbone: str | None = None
-    size: Count | None = None
-    pad: bool | None = None
-    skip_if_accuracy: float | None = None
-    skip_if_shift: float | None = None
-    max_experts: Count | None = None
-    seed: int = 0
-    device: str | None = None
 
 
 def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:

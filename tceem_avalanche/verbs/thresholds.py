@@ -9,6 +9,7 @@ from tceem_avalanche.ensemble import operating_point
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.options import require_share
 from tceem_avalanche.verbs.answers import Answers, alarm_class
 from tceem_avalanche.verbs.files import Model, as_data, editing
 
@@ -28,8 +29,7 @@ def threshold(
     has no split. If its domains are among the model's, only those are set. `alarm` names the class
     to detect.
     """
-    if not 0 < false_alarm_rate < 1:
-        raise TceemError(f"The false-alarm rate is a share, such as 0.01, not {false_alarm_rate}.")
+    require_share(false_alarm_rate, "false-alarm rate")
     held_out, _ = evaluation_data(as_data(data, labels), domain, part=VALIDATION)
     with editing(model) as ensemble:
         names = names_of(ensemble.records)

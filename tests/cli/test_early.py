@@ -15,6 +15,8 @@ MISTAKES = {
     "learn new . --selector FE-lof:features=pixles": "Did you mean 'pixels'",
     "learn new . --expert tim/resnet18": "Did you mean 'timm'",
     "learn new . --skip-if-accuracy 98": "Invalid value",
+    "learn new . --classes a,b": "Give --checkpoint",
+    "learn new . --replace --skip-if-shift 0.1": "always trains",
     "predict missing .": "no model at missing",
     "predict model missing": "no file or folder missing",
     "predict model . --min-confidence 80": "Invalid value",

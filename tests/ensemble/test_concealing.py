@@ -107,3 +107,12 @@ def test_turning_keeps_a_classs_mean_distances_and_copies_whatever_the_units():
         distances = (torch.pdist(part / rows.std(0)) for part in (own, before))
         torch.testing.assert_close(*distances, atol=0, rtol=0.05)
     torch.testing.assert_close(concealed(rows * units, labels) / units, turned, atol=0.02, rtol=0)
+
+
+def test_a_small_class_is_turned_in_columns_that_no_other_row_varies_in():
+    random = torch.Generator().manual_seed(0)
+    rows, labels = torch.zeros(20_000, 60), torch.zeros(20_000, dtype=torch.long)
+    rows[:, :20] = torch.randn(20_000, 20, generator=random)
+    rows[1:11, 20:], labels[1:11] = torch.randn(10, 40, generator=random), 1
+    moved = (concealed(rows, labels) - rows)[1:11]
+    assert moved[:, 20:].norm() > rows[1:11, 20:].norm() / 3
