@@ -11,8 +11,7 @@ from torch import nn
 
 from tceem_avalanche import TaskConditionedEnsemble
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
-from tceem_avalanche.report.formats import to_markdown
-from tceem_avalanche.report.tables import Table
+from tceem_avalanche.report.formats import Table, to_markdown
 from tceem_avalanche.streams.catalogue import stream_specs
 from tceem_avalanche.streams.stream import Stream
 

@@ -33,12 +33,12 @@ def table(path: Path, count: int, random) -> Path:
 
 
 def images(side: int, ending: str):
-    """Smooth noise, with a bright spot on each defect."""
+    """Smooth noise, with a bright line on each defect."""
 
     def write(path: Path, count: int, random) -> Path:
         for number in range(count):
             label, pixels = ("ok", "defect")[number % 2], random.integers(160, size=(12, 12, 3))
-            pixels[*random.integers(12, size=2)] += 90 * (label == "defect")
+            pixels[random.integers(12)] += 90 * (label == "defect")
             (path / label).mkdir(parents=True, exist_ok=True)
             image = Image.fromarray(pixels.astype(np.uint8)).resize((side, side))
             image.save(path / label / f"{number}.{ending}")

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.answers import KeptAnswers
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.looks import looks
@@ -79,8 +80,8 @@ class Samples:
     groups : a number per sample. Those with equal numbers stay on one side of a split.
     """
 
-    #: Whether the cache may also keep a fitted model's scores of them.
-    keeps_scores = False
+    #: Where fitted models' answers about them are kept, if anywhere.
+    answers: KeptAnswers | None = None
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class Samples:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
         self.held_out, self.groups = held_out, groups
         self._labels = None if labels is None else labels.to(self.device)
-        self._cache, self._key, self._digest = cache, key, digest
+        self._cache, self.key, self._digest = cache, key, digest
         self._memo: dict[Hashable, Any] = {}
         #: The samples are the `_rows` of `_inputs`, or all of them.
         self._inputs = inputs
@@ -219,7 +220,7 @@ class Samples:
     ) -> T:
         """The result of `compute`, which is called once for these inputs and this key."""
         if self._cache is not None:
-            return self._cache.get((self._key, self.device, key), compute, name)
+            return self._cache.get((self.key, self.device, key), compute, name)
         if key not in self._memo:
             self._memo[key] = compute()
         return self._memo[key]

@@ -17,6 +17,11 @@ _FLOOR = -30
 RESERVE = 0.015
 
 
+def routed(routes: Tensor, logits: Tensor, trust: Tensor) -> Tensor:
+    """The tasks' logits (n, T), from the readout's `routes` and the selector's `logits`."""
+    return routes + 0.4 * trust**2 * logits.clamp_min(_FLOOR)
+
+
 class Blend(Fusion):
     """The rule for one batch. On a table the selector has no say, since units would sway it."""
 
@@ -28,7 +33,7 @@ class Blend(Fusion):
         if self.is_table:
             evidence = replace(evidence, scores=routes, class_log_probs=None)
         else:
-            routes = routes + 0.4 * self.reading.trust**2 * evidence.logits.clamp_min(_FLOOR)
+            routes = routed(routes, evidence.logits, self.reading.trust)
             routes = routes.masked_fill(evidence.scores.isneginf(), NEVER)
         return replace(evidence, logits=routes - routes.amax(1, keepdim=True))
 

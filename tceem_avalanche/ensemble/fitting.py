@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
-from tceem_avalanche.ensemble.familiarity import Familiarity
-from tceem_avalanche.ensemble.routing import Fitted, PerTask
+from tceem_avalanche.ensemble.routing import PerTask
+from tceem_avalanche.ensemble.selector_fit import fit_selector
 from tceem_avalanche.ensemble.sketch import sketch
 from tceem_avalanche.ensemble.standby import is_plainly_worse, is_unknown
 from tceem_avalanche.ensemble.task import Standby, Task
@@ -30,7 +29,7 @@ from tceem_avalanche.selectors.view import View
 
 #: Class numbers may reach this far, and so much further for each class.
 _FREE_NUMBERS, _SPARSITY = 1000, 100
-_TRIAL_ROWS, _SPARES_HELD_OUT = 5000, 10_000
+_TRIAL_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def fit_task(
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(seed, name, "selector"):
-        fitted, calibration = _fitted(records, view, expert.error)
+        fitted, calibration = fit_selector(records, view, expert.error)
     with seeded(seed, name, "standby"):
         standby = _standby(records, view, expert, calibration.error) if may_give_way else None
     with seeded(seed, name, "sketch"):
@@ -232,33 +231,6 @@ def _statistics(
     return ((name, columns, statistics),)
 
 
-def _fitted(
-    records: TaskSet, samples: View, expert_error: float | None
-) -> tuple[Fitted, Calibration]:
-    """The selector with this task, calibrated by copies of it that have not seen a part."""
-    routing, classes = records.routing, samples.classes
-    if (
-        records.fusion.uses_readout
-        and len(samples) >= _SPARES_HELD_OUT
-        and samples.held_out is None
-    ):
-        # The held-out part adds next to nothing here, and the readout has it, so one fit serves.
-        samples, held_out = samples.split()
-        samples.held_out = held_out
-    fitted = routing.fit(samples)
-    parts, found = [], []
-    for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
-        trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
-        found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
-        parts.append(held_out)
-    if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
-        routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
-        return fitted, Calibration(familiarities=(Familiarity.of(None, samples),))
-    scores = torch.cat([part.tasks[:, 0] for part in found])
-    by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
-    return fitted, Calibration.fit(samples, parts, scores, by_class, expert_error)
-
-
 def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) -> Standby | None:
     """None where the features make so few errors that no expert could be plainly better."""
     if len(view.classes) > 1 and not is_plainly_worse(error or 0.0, 0.0, math.inf):
@@ -274,6 +246,6 @@ def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) 
     elif len(held_out) and expert.retrain and beats(expert):
         # The expert has trained on these, so a second one must confirm it.
         is_needed = beats(Expert(expert.retrain(rest), rest.classes))
-    fitted, calibration = _fitted(replace(records, routing=PerTask(Activations())), view, None)
+    fitted, calibration = fit_selector(replace(records, routing=PerTask(Activations())), view, None)
     assert fitted.in_domain is not None
     return Standby(fitted.in_domain, calibration, is_needed)

@@ -19,8 +19,6 @@ from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.selectors.view import View
 
-#: A task joins the shortlist if the readout puts it within so many nats of the best.
-_IN_THE_RUNNING = 6
 #: The rows in one pass. Among many tasks, long passes are faster.
 _LEAST_ROWS, _MOST_ROWS = 256, 2048
 
@@ -67,13 +65,13 @@ class Pass:
         #: The panel's tasks that take part: all, or those on some input's shortlist.
         self.places = list(range(len(panel.tasks)))
         #: What the readout finds, if there is one.
-        self.reading = panel.readout and panel.readout(
-            self.view.using(panel.tasks[0].extractor, ()).features
-        )
+        self.reading = None
+        if panel.readout:
+            self.reading = panel.readout(self.view.using(panel.tasks[0].extractor, ()).features)
         #: The rough scores and the list, (n, panel's tasks), if there is a shortlist.
-        self.rough = panel.shortlist(self.view) if panel.shortlist and shortlisted else None
-        if self.rough and self.reading:
-            self.rough = self.rough[0], self.rough[1] | (self.reading.routes > -_IN_THE_RUNNING)
+        self.rough = None
+        if panel.shortlist and shortlisted:
+            self.rough = panel.shortlist(self.view, self.reading, panel.temperature)
         #: A score is -inf where the task is off the input's shortlist.
         self.scores, self.class_scores = self._read()
         self.tasks = [panel.tasks[place] for place in self.places]

@@ -1,15 +1,20 @@
 """Two classifiers that are fitted on draws."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.optim.adamw import adamw
 
 from tceem_avalanche.readout.algebra import squared_gaps
 from tceem_avalanche.state import Component
 
 SHARPNESS = 0.6
 BATCH, STEPS, HIDDEN = 128, 200, 256
-_RATE, _DECAY = 0.005, 0.5
+_RATE = 0.005
+_ADAMW: dict[str, Any] = {"weight_decay": 0.5, "eps": 1e-4, "beta1": 0.9, "beta2": 0.999}
+_ADAMW |= {"fused": True, "amsgrad": False, "maximize": False}
 
 
 class KernelRidge(Component):
@@ -49,14 +54,16 @@ class Network(Component):
         self.layers = [first[1:].clone(), first[0].clone()]
         self.layers += [torch.zeros(HIDDEN, classes), torch.zeros(classes)]
         trained = [layer.requires_grad_() for layer in self.layers]
-        optimizer = torch.optim.AdamW(trained, weight_decay=_DECAY, eps=1e-4, fused=True)
+        # Not the class AdamW, whose first use takes a second to import torch's compiler.
+        moments = [list(map(torch.zeros_like, trained)) for _ in range(2)]
+        steps = [torch.zeros(()) for _ in trained]
         batches = torch.randint(len(rows), (STEPS, BATCH), generator=generator)
-        with torch.enable_grad():
-            for step, batch in enumerate(batches):
-                optimizer.param_groups[0]["lr"] = _RATE * min((step + 1) / 10, 1 - step / STEPS)
-                optimizer.zero_grad()
-                F.cross_entropy(self(rows[batch]), labels[batch]).backward()
-                optimizer.step()
+        for step, batch in enumerate(batches):
+            with torch.enable_grad():
+                loss = F.cross_entropy(self(rows.index_select(0, batch)), labels[batch])
+            changes = list(torch.autograd.grad(loss, trained))
+            rate = _RATE * min((step + 1) / 10, 1 - step / STEPS)
+            adamw(trained, changes, moments[0], moments[1], [], steps, lr=rate, **_ADAMW)
         self.layers = [layer.detach() for layer in trained]
 
     def __call__(self, rows: Tensor) -> Tensor:

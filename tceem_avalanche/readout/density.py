@@ -30,7 +30,7 @@ class Density(Component):
         factor = torch.linalg.cholesky(pool.within + floor * identity)
         self.whitener = torch.linalg.solve_triangular(factor, identity, upper=False).T.contiguous()
         self.means = pool.means @ self.whitener
-        directions = (pool.directions @ self.whitener).split(pool.ranks.tolist())
+        directions = product(pool.directions, self.whitener).split(pool.ranks.tolist())
         rank = min(int(pool.ranks.max()), DIRECTIONS // len(directions))
         own = pad_sequence([rows[:rank] for rows in directions], batch_first=True)
         own /= (PRIOR + pool.counts / 3).sqrt()[:, None, None]
@@ -53,11 +53,12 @@ class Density(Component):
 
     def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The softened densities over the highest, and the squared distances over the usual."""
-        rows = rows @ self.whitener
-        left = gaps = squared_gaps(rows, self.means)
-        if len(self.axes):
-            along = product(rows, self.axes.T, self.shifts).square_()
-            left = gaps - along.unflatten(1, (len(self.means), -1)).sum(2)
-        tails = (1 + left.clamp_min(0) / FREEDOM).log()
-        logs = (self.offsets - (FREEDOM + len(self.whitener)) / 2 * tails) / SOFTNESS
-        return (logs - logs.amax(1, keepdim=True)).clamp_min(-60).exp(), gaps / self.usual
+        rows = product(rows, self.whitener)
+        gaps, rank = squared_gaps(rows, self.means), len(self.axes) // len(self.means)
+        left = gaps + FREEDOM
+        if rank:  # A product sums a few numbers several times as fast as sum does.
+            along = product(rows, self.axes.T, self.shifts).square_().unflatten(1, (-1, rank))
+            left -= along @ along.new_ones(rank)
+        power = (FREEDOM + len(self.whitener)) / 2 / SOFTNESS
+        logs = left.clamp_min_(FREEDOM).log_().mul_(-power).add_(self.offsets / SOFTNESS)
+        return logs.sub_(logs.amax(1, keepdim=True)).clamp_min_(-60).exp_(), gaps.div_(self.usual)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tceem_avalanche.devices import product
 from tceem_avalanche.readout.classifiers import KernelRidge, Network
@@ -22,6 +23,8 @@ DRAWS, _MORE = 2000, 6
 _DRAWS_A_CLASS = 15
 #: A cell of this many rows is half trusted, and a class of this many is half known.
 HALF_TRUSTED, HALF_KNOWN = 200, 10
+#: So many inputs at a time keep their numbers for all clusters in the processor's cache.
+_ROWS = 256
 
 
 class Reading(NamedTuple):
@@ -66,6 +69,12 @@ class Readout(Component):
         convert_tensors(self, lambda tensor: tensor.to(device))
 
     def __call__(self, features: Tensor) -> Reading:
+        if torch.compiler.is_exporting() or len(features) <= _ROWS:
+            return self._read(features)
+        *parts, _ = zip(*map(self._read, features.split(_ROWS)), strict=True)
+        return Reading._make([*map(torch.cat, parts), self.fitness])
+
+    def _read(self, features: Tensor) -> Reading:
         # The bounds keep the squares of a wild input finite.
         rows = product((features - self.centre).clamp(-1e30, 1e30), self.projection.T)
         rows = rows.clamp(-1e6, 1e6)
@@ -74,8 +83,8 @@ class Readout(Component):
         cells = _summed(weights, self.cells, tasks * classes).unflatten(1, (tasks, classes))
         total = weights.sum(1, keepdim=True)
         # The log of the squared distance to the likely clusters, over what is usual there.
-        far = (weights * distances.clamp_min(1e-3).log()).sum(1, keepdim=True) / total
-        trust, missing = (weights @ self.standing / total).split(1, 1)
+        far = distances.clamp_min_(1e-3).log_().mul_(weights).sum(1, keepdim=True) / total
+        trust, missing = (F.linear(weights, self.standing.T.contiguous()) / total).split(1, 1)
         if len(self.shifts):  # an input of a lone domain is judged as if it came from the others
             lone = weights @ self.lone / total
             rows, apart = rows - lone @ self.shifts, lone.sum(1, keepdim=True)
@@ -132,8 +141,11 @@ class Readout(Component):
         #: How much harder real samples are than draws.
         self.optimism = max(0.0, pool.error - on_draws)
         # Among very many cells, two classifiers of fixed size fall behind the clusters.
-        local = _summed(self.density(rows)[0], pool.labels, classes)
-        self.fitness = min(1.0, max(0.0, 1.3 - 3 * (error(self._pooled(rows)) - error(local))))
+        fitness = 1.3 - 3 * error(self._pooled(rows))
+        if fitness < 1:
+            local = (self.density(part)[0] for part in rows.split(_ROWS))
+            fitness += 3 * error(torch.cat([_summed(part, pool.labels, classes) for part in local]))
+        self.fitness = min(1.0, max(0.0, fitness))
 
     def _pooled(self, rows: Tensor) -> Tensor:
         """Where classes overlap, the kernel follows the draws' noise more than the network does."""

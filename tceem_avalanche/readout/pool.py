@@ -75,7 +75,7 @@ class Pool:
         self.remainder, self.rest = remainder, torch.cat(rest) / remainder.trace().clamp_min(1e-20)
         freedom = (self.counts - 1).sum().clamp_min(1)
         #: The pooled covariance inside a cluster.
-        self.within = (remainder + self.directions.T @ self.directions) / freedom
+        self.within = (remainder + product(self.directions.T, self.directions)) / freedom
 
     def lone_shifts(self) -> Tensor:
         """How far each lone domain lies from its class in the domains of several, (lone, width)."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from tceem_avalanche.report.tables import Table
+from tceem_avalanche.report.formats import Table
 
 _SHARES = {
     "accuracy": "Accuracy %",

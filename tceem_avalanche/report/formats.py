@@ -1,9 +1,21 @@
-"""A table as Markdown or LaTeX, in which users' names stay text."""
+"""A table, and its Markdown or LaTeX, in which users' names stay text."""
 
 import re
 from collections import Counter
+from dataclasses import dataclass, field
 
-from tceem_avalanche.report.tables import Table
+
+@dataclass
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+    #: The columns that hold words; the others hold numbers.
+    text_columns: tuple[int, ...] = (0,)
+    #: The row and column of each cell that is the best of its column.
+    best: set[tuple[int, int]] = field(default_factory=set)
+
 
 _LATEX = str.maketrans(
     {

@@ -17,9 +17,9 @@ from tceem_avalanche.files import replacing
 from tceem_avalanche.progress import track
 from tceem_avalanche.report import accuracy_figures, error_figures
 from tceem_avalanche.report.canvas import style
-from tceem_avalanche.report.formats import to_latex, to_markdown
+from tceem_avalanche.report.formats import Table, to_latex, to_markdown
 from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS, leaderboard
-from tceem_avalanche.report.tables import Runs, Spread, Table, by_stream, pad_tables
+from tceem_avalanche.report.tables import Runs, Spread, by_stream, pad_tables
 from tceem_avalanche.results.store import Record, Store
 
 _SECTIONS: dict[str, list[Callable[[Runs], Figure | None]]] = {

@@ -1,11 +1,11 @@
 """Tables as text cells, and those of attack detection."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tceem_avalanche.report.formats import Table
 from tceem_avalanche.report.statistics import half_interval
 from tceem_avalanche.results.store import Record
 from tceem_avalanche.results.table import pad_frame
@@ -14,18 +14,6 @@ from tceem_avalanche.results.table import pad_frame
 Runs: TypeAlias = dict[str, list[Record]]
 #: What ± stands for.
 Spread: TypeAlias = Literal["interval", "sd"]
-
-
-@dataclass
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str] = field(default_factory=list)
-    #: The columns that hold words; the others hold numbers.
-    text_columns: tuple[int, ...] = (0,)
-    #: The row and column of each cell that is the best of its column.
-    best: set[tuple[int, int]] = field(default_factory=set)
 
 
 def by_stream(records: list[Record]) -> dict[str, Runs]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -19,7 +20,7 @@ class View(Samples):
 
     A view lasts for one fit or one pass of prediction. Scores and logits are remembered for that
     long only, so they cannot outlive a change to the model that gave them. The exception is a test
-    set that `keeps_scores`, since nobody can change the models that answer it.
+    set that keeps `answers`, since nobody can change the models that answer it.
     """
 
     #: The task of these inputs. Only a selector that needs "task labels" is told.
@@ -47,24 +48,17 @@ class View(Samples):
         return self.logits_of(self.experts[-1])
 
     def logits_of(self, expert: nn.Module) -> Tensor:
-        return self._remembered(expert, lambda: logits_of(expert, self))
+        return self._answer(partial(logits_of, expert), logits_of, expert)
 
     def scores_of(self, method: Callable[[Self], Any]) -> Any:
         """`method(samples)` for a method of a fitted model, called on `CHUNK` rows at a time."""
         model, function = method.__self__, method.__func__  # type: ignore[attr-defined]
 
-        def score(view: Any = self) -> Any:
+        def score(view: Any) -> Any:
             parts = [method(part) for part in view.chunks(CHUNK)]
             return None if parts[0] is None else torch.cat([torch.as_tensor(p) for p in parts])
 
-        if not (self.keeps_scores and self._whole):
-            return self._remembered(model, score, function)
-        whole, rows = self._whole
-        anew = View(whole, self.extractor, self.experts)
-        anew.keeps_scores = False
-        key = function, *map(Identity, (model, *self.experts))
-        scores = whole.once(key, lambda: score(anew))
-        return None if scores is None else scores[rows]
+        return self._answer(score, function, model, *self.experts)
 
     def using(self, extractor: Features | None, experts: Sequence[nn.Module]) -> Self:
         """The same pass, with `features` from `extractor` and `logits` from the last expert."""
@@ -80,6 +74,20 @@ class View(Samples):
         part = super().subset(rows, loaded)
         part._answers = {}
         return part
+
+    def _answer(self, compute: Callable[[Self], Any], question: Any, *models: object) -> Any:
+        """What `compute` gives for these inputs, which depends on the `models` alone."""
+        if self.answers is None or self._whole is None:
+            return self._remembered(models[0], partial(compute, self), question)
+
+        def for_rows(positions: Tensor) -> Any:
+            return compute(self if len(positions) == len(self) else self.subset(positions))
+
+        whole, rows = self._whole
+        key = whole.key, question, *map(Identity, models)
+        return self._remembered(
+            models[0], partial(self.answers.of, key, rows, len(whole), for_rows), question
+        )
 
     def _remembered(self, owner: object, compute: Callable[[], Any], question: Any = None) -> Any:
         if (key := (id(owner), question)) not in self._answers:

@@ -6,6 +6,7 @@ import torch
 from avalanche.training.templates import SupervisedTemplate
 from torch import Tensor
 
+from tceem_avalanche.data.answers import KeptAnswers
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.data.source import Source
@@ -27,14 +28,21 @@ from tceem_avalanche.streams.reading import class_numbers
 class _Cursor:
     """Knows which rows of `dataset` the current batch is. `dataset` is None if that is unknown."""
 
-    def __init__(self, dataset: Any, device: torch.device, cache: Cache, on_features: bool) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        device: torch.device,
+        cache: Cache,
+        answers: KeptAnswers,
+        on_features: bool,
+    ) -> None:
         # In inference mode, tensors do not record that they were changed.
         source = None if torch.is_inference_mode_enabled() else source_of(dataset)
         self._whole = None if source is None else source.samples(device, cache).unlabelled()
         if source is not None and self._whole is not None:
             # Empty cells are filled batch by batch, and differently after each experience.
             has_gaps = isinstance(source.inputs, Tensor) and bool(source.inputs.sum().isnan())
-            self._whole.keeps_scores = cache.is_sealed and not has_gaps
+            self._whole.answers = answers if cache.is_sealed and not has_gaps else None
         #: Whether the batches leave the inputs out. Files are then read only for new features.
         self.is_blind = self._whole is not None and cache.is_sealed and on_features
         self._batch, self._version, self._start = torch.zeros(0), 0, 0
@@ -65,6 +73,7 @@ class Answering(SupervisedTemplate):
     def __init__(self, *, seed: int, cache: Cache, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seed, self._cache = seed, cache
+        self._answers = KeptAnswers(cache.max_bytes / 4)
         self.draft: Draft | None = None
         #: For metrics, during evaluation: the records that answer, None if the expert in training
         #: does so alone; the test set's task; the batch and its prediction.
@@ -97,7 +106,7 @@ class Answering(SupervisedTemplate):
         in_order = self.adapted_dataset if self.dataloader is self._in_order else None
         tasks = self.answering.tasks if self.answering else ()
         on_features = bool(tasks) and all(isinstance(task.expert, Head) for task in tasks)
-        self._cursor = _Cursor(in_order, self.device, self._cache, on_features)
+        self._cursor = _Cursor(in_order, self.device, self._cache, self._answers, on_features)
         self._test_classes = 1 + max(stream_classes(self.experience), default=0)
         self.dataloader = batched(self.dataloader, _left_out if self._cursor.is_blind else None)
         super()._eval_exp(**kwargs)

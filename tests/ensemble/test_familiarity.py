@@ -56,6 +56,16 @@ def test_own_images_pass_and_gross_strangers_do_not(size):
     assert sum(shares) / 3 < 0.02
 
 
+@pytest.mark.parametrize(("size", "width"), [(1000, 500), (600, 300), (300, 100)])
+def test_the_level_holds_on_rows_that_vary_alike_in_all_directions(size, width):
+    found = []
+    for seed in range(6):
+        rows = torch.randn(size + 500, width, generator=torch.Generator().manual_seed(seed))
+        model = fitted(rows[:size], torch.arange(size) % 2, fusion="calibrated")
+        found.append(model.predict(rows[size:]).familiarity)
+    assert 0.015 < (torch.cat(found) < 0.05).float().mean() < 0.06
+
+
 @pytest.mark.parametrize("size", [1, 3, 8])
 def test_a_tiny_task_beside_a_large_one_lets_no_stranger_in(size):
     sevens, others = IMAGES[DIGITS.target == 7], torch.tensor(DIGITS.target < 4)

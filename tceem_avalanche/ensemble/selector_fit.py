@@ -1,0 +1,62 @@
+"""Fitting the selector to one more task, and calibrating it."""
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
+from tceem_avalanche.ensemble.familiarity import Familiarity
+from tceem_avalanche.ensemble.routing import Fitted
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.selectors.view import View
+
+_SPARES_HELD_OUT, _COMPARED_ROWS = 10_000, 300
+#: In a small task, flattery falls a little more slowly than one over the size.
+_CREDITED = 0.85
+
+
+def fit_selector(
+    records: TaskSet, samples: View, expert_error: float | None
+) -> tuple[Fitted, Calibration]:
+    """The selector with this task, calibrated by copies of it that have not seen a part."""
+    routing, classes = records.routing, samples.classes
+    if (
+        records.fusion.uses_readout
+        and len(samples) >= _SPARES_HELD_OUT
+        and samples.held_out is None
+    ):
+        # The held-out part adds next to nothing here, and the readout has it, so one fit serves.
+        samples, held_out = samples.split()
+        samples.held_out = held_out
+    fitted = routing.fit(samples)
+    parts: list[View] = []
+    found, fall = [], 0.0
+    for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
+        trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
+        found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
+        if routing.selector.task_local and rest is not samples and not parts:
+            share = len(rest) / len(samples)
+            fall = _fall(records, fitted, trial, rest, found[0].tasks[:, 0], share)
+        parts.append(held_out)
+    if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
+        routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
+        return fitted, Calibration(familiarities=(Familiarity.of(None, samples),))
+    scores = torch.cat([part.tasks[:, 0] for part in found]) - fall
+    by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
+    return fitted, Calibration.fit(samples, parts, scores, by_class, expert_error)
+
+
+def _fall(
+    records: TaskSet, fitted: Fitted, trial: Fitted, rest: View, new_scores: Tensor, share: float
+) -> float:
+    """How much lower the kept fit will score new inputs than the `trial`, which saw a `share`.
+
+    A fit flatters its own rows, by an amount that falls as one over their number. So the change on
+    rows that both fits saw, plus the flattery that the kept one has lost, is that on new rows.
+    """
+    some = rest.subset(torch.arange(0, len(rest), -(-len(rest) // _COMPARED_ROWS)))
+    kept, tried = (
+        records.routing.newest(fit, records.tasks, some.unlabelled(), len(rest.classes)).tasks[:, 0]
+        for fit in (fitted, trial)
+    )
+    flattery = (tried.median() - new_scores.median()).clamp_min(0)
+    return max(0.0, float((tried - kept).median() - _CREDITED * (1 - share) * flattery))
