@@ -1,52 +1,40 @@
-"""Peak memory and time for a stream of 10,000 and of 100,000 synthetic photos."""
+"""The peak memory of `tceem learn` on one domain of 10,000 and of 100,000 synthetic photos."""
 
-import resource
+import argparse
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from common import show
 from PIL import Image
+from startup import measured
 
-from tceem_avalanche import TaskConditionedEnsemble, make_stream
-from tceem_avalanche.evaluation.quiet import quiet_evaluator
-from tceem_avalanche.experts.architectures import LinearHead
-from tceem_avalanche.features.pretrained import Timm
-
-
-def write_photos(folder: Path, count: int) -> None:
-    random = np.random.default_rng(0)
-    for number in range(count):
-        place = folder / f"domain-{number % 2}" / f"class-{number // 2 % 2}"
-        place.mkdir(parents=True, exist_ok=True)
-        small = Image.fromarray(random.integers(0, 256, (6, 6, 3), dtype=np.uint8))
-        small.resize((96, 96)).save(place / f"{number}.jpg")
+#: The options of learn. Adapters get a thin backbone with random weights, or they would take hours.
+CASES = {
+    "head": "--expert head",
+    "adapter": "--size 160 --selector auto:features=timm/test_vit:pretrained=false "
+    "--expert adapter:epochs=1",
+}
 
 
-def measure(count: int) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        write_photos(Path(folder), count)
-        start, benchmark = time.perf_counter(), make_stream(folder, size=96)
-        # A tiny backbone, so that the run is about reading images and not about the network.
-        backbone = Timm("test_resnet", size=32, pretrained=False)
-        strategy = TaskConditionedEnsemble(
-            expert=LinearHead(backbone), features=backbone, evaluator=quiet_evaluator()
-        )
-        strategy.train(benchmark.train_stream)
-        strategy.eval(benchmark.test_stream)
-        seconds = time.perf_counter() - start
-    peak, decoded = (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-        count * 3 * 96 * 96 * 4,
-    )
-    return [f"{count:,}", f"{decoded / 1e6:,.0f}", f"{peak / 1e6:,.0f}", f"{seconds:.0f}"]
+def write_photos(folder: Path, numbers: range) -> None:
+    random = np.random.default_rng(numbers.start)
+    for number in numbers:
+        (place := folder / f"class-{number % 10}").mkdir(parents=True, exist_ok=True)
+        pixels = random.integers(160, size=(10, 10, 3), dtype=np.uint8)
+        pixels[number % 10] += 90
+        Image.fromarray(pixels).resize((96, 96)).save(place / f"{number}.jpg")
 
 
 if __name__ == "__main__":
-    rows = []
-    for size in 10_000, 100_000:
-        with ProcessPoolExecutor(1) as process:
-            rows.append(process.submit(measure, size).result())
-    show("Memory", ["Images", "MB if decoded", "Peak MB", "Seconds"], rows)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--photos", nargs="+", type=int, default=[10_000, 100_000])
+    given, written = parser.parse_args(), 0
+    with tempfile.TemporaryDirectory() as name:
+        for count in sorted(given.photos):
+            write_photos(Path(name, "photos"), range(written, count))
+            written = count
+            for case in given.only:
+                words = f"-m tceem_avalanche learn {case}-{count} photos {CASES[case]}".split()
+                seconds, peak = measured(words, Path(name))
+                print(f"{peak:5.0f} MB, {seconds:5.0f} s  {case}, {count:,} photos", flush=True)

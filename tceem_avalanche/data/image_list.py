@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from tceem_avalanche.progress import track
 
 #: The spread between channels, of 255, that compression alone does not give a grey image.
 _VISIBLE_COLOUR = 8
+_KEPT_BYTES = 2**26
 
 
 class Inspected(NamedTuple):
@@ -29,21 +30,27 @@ class Inspected(NamedTuple):
     #: The greatest spread between the channels of a pixel, of 255.
     colour: float
     extent: Extent | None
+    #: Those of a small image of 8 bits, which then need not be decoded again.
+    pixels: np.ndarray | None
 
 
-def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE) -> Inspected | str:
+def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE, room: int = 0) -> Inspected | str:
     try:
-        image = decoded(record.path, _digest_and_colour, record.iris, draft)
+        image = decoded(record.path, partial(_summary, room=room), record.iris, draft)
     except UnreadableError as error:
         return f"{record} ({error})"
-    digests, colours = zip(*image.strips, strict=True)
+    digests, colours, pixels = zip(*image.strips, strict=True)
     colour = max(colours) * (255 / max(image.extent.high, 1) if image.extent else 1)
     digest = digests[0] if len(digests) == 1 else hashlib.sha256(repr(digests).encode()).hexdigest()
-    return Inspected(digest, image.size, image.is_draft, colour, image.extent)
+    is_plain = max(image.size) <= SMALL_IMAGE and not (image.is_draft or image.extent)
+    kept = pixels[0] if is_plain else None
+    return Inspected(digest, image.size, image.is_draft, colour, image.extent, kept)
 
 
-def _digest_and_colour(bands: Bands) -> tuple[str, float]:
-    pixels = np.dstack([np.asarray(band) for band in bands])
+def _summary(bands: Bands, room: int) -> tuple[str, float, np.ndarray | None]:
+    """A strip's digest and colour, and its first band if that takes at most `room` bytes."""
+    first, *others = map(np.asarray, bands)
+    pixels = np.dstack([first, *others])
     step, colour = max(1, min(pixels.shape[:2]) // SMALL_IMAGE), 0.0
     if pixels.shape[2] > 1:
         red, green, blue = pixels[::step, ::step].transpose(2, 0, 1).astype(np.float32)
@@ -52,12 +59,14 @@ def _digest_and_colour(bands: Bands) -> tuple[str, float]:
     if bands[0].mode == "F":  # which may be bytes stretched to 16 bits
         narrow = (pixels / 257).clip(0, 255).astype(np.uint8)
         pixels = narrow if (narrow * np.float32(257) == pixels).all() else pixels
-    return hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest(), colour
+    digest = hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).hexdigest()
+    return digest, colour, first if first.nbytes <= room else None
 
 
 def inspect_images(records: Sequence[Record]) -> list[Inspected]:
     """Decode every image once, and list all that are missing or damaged."""
-    found = list(track(decode_all(_inspect, records), "Checking images", len(records)))
+    inspect = partial(_inspect, room=_KEPT_BYTES // max(1, len(records)))
+    found = list(track(decode_all(inspect, records), "Checking images", len(records)))
     # A draft of a JPEG is quick, but equals no copy that was saved in another format.
     whole = {frozenset(i.size) for i in found if isinstance(i, Inspected) and not i.is_draft}
     for row, image in enumerate(found):
@@ -142,4 +151,9 @@ class ImageList:
     def read(self, shape: Format) -> Tensor | ImageFiles:
         shape = required(ImageFormat, shape)
         self._require_in_range(shape)
+        # At another size, a JPEG would be decoded at a reduced scale.
+        if all(
+            i.pixels is not None and i.size == (shape.width, shape.height) for i in self.inspected
+        ):
+            return shape.stacked([image.pixels for image in self.inspected])
         return ImageFiles(self.records, self.digests(), shape).loaded_if_small()

@@ -88,7 +88,18 @@ class ImageFormat:
         bands = map(_joined, zip(*image.strips, strict=True))
         resized = [band.resize((self.width, self.height), _FILTER) for band in bands]
         # NumPy, not torch: this runs in many threads, each of which would start torch's own.
-        values = np.dstack([np.asarray(band) for band in resized])
+        return self._scaled(np.dstack([np.asarray(band) for band in resized]), black, white)
+
+    def stacked(self, images: Sequence[Any]) -> Tensor:
+        """Arrays of bytes, (height, width) or (height, width, 3), as `decode` would give them."""
+        batch = torch.empty(len(images), *self.shape)
+        for row, pixels in zip(batch, images, strict=True):
+            if pixels.ndim == 3 and self.channels == 1:
+                pixels = np.asarray(Image.fromarray(pixels).convert("L"))
+            row.copy_(self._scaled(np.atleast_3d(pixels), 0, 255))
+        return batch
+
+    def _scaled(self, values: np.ndarray, black: float, white: float) -> Tensor:
         if values.shape[2] > self.channels:
             values = values @ _LUMA[:, None]
         values = np.broadcast_to(values.transpose(2, 0, 1), self.shape)
