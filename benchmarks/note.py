@@ -11,7 +11,7 @@ from note_harness import Harness, synthetic
 from tceem_avalanche import metrics
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.streams.catalogue import data_folder
-from tceem_avalanche.streams.standard import read_mnist
+from tceem_avalanche.streams.standard import read_mnist, scaled
 
 #: What is measured, the note's figure if it gives one, and ours.
 Rows = Iterator[tuple[str, float | None, float]]
@@ -222,7 +222,7 @@ def main() -> None:
     arguments = options.parse_args()
     torch.set_num_threads(arguments.threads)
     padded = read_mnist(data_folder(arguments.data_dir))[0]
-    mnist = Source(padded.inputs[:, :, 2:-2, 2:-2], padded.labels)
+    mnist = Source(scaled(padded)[:, :, 2:-2, 2:-2], padded.labels)
     arguments.out.mkdir(parents=True, exist_ok=True)
     files = [arguments.out / f"seed-{seed}.json" for seed in range(arguments.seeds)]
     for seed, file in enumerate(files):

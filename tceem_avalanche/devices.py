@@ -80,12 +80,21 @@ class PackedLinear(nn.Module):
 
 
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``rows @ matrix + bias`` in float32, through oneDNN where it is large enough to gain."""
-    if not _gains(rows, matrix):
-        return rows @ matrix if bias is None else F.linear(rows, matrix.T, bias)
-    if torch.is_grad_enabled() and any(
-        t is not None and t.requires_grad for t in (rows, matrix, bias)
-    ):
+    """``rows @ matrix + bias`` in float32, through oneDNN where it is large enough to gain.
+
+    In training it takes oneDNN at any size. torch's default rounds differently on each number of
+    threads, and training would blow that up.
+    """
+    wanted = (part is not None and part.requires_grad for part in (rows, matrix, bias))
+    if torch.is_grad_enabled() and any(wanted) and _suits_onednn(rows, matrix):
+        return _trained(rows, matrix, bias)
+    if _is_large(rows, matrix) and _suits_onednn(rows, matrix):
+        return _onednn(rows, matrix.T, bias)
+    return rows @ matrix if bias is None else F.linear(rows, matrix.T, bias)
+
+
+def _trained(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    if torch.is_grad_enabled():
         return _Product.apply(rows, matrix, bias)
     return _onednn(rows, matrix.T, bias)
 
@@ -94,25 +103,42 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(rows, matrix)
-        return product(rows, matrix, bias)
+        return _onednn(rows, matrix.T, bias)
 
     @staticmethod
     def backward(context: Any, change: Tensor) -> tuple[Tensor | None, ...]:
         (rows, matrix), wanted = context.saved_tensors, context.needs_input_grad
         flat, changes = rows.flatten(0, -2), change.flatten(0, -2)
         return (
-            product(change, matrix.T) if wanted[0] else None,
-            product(changes.T, flat).T if wanted[1] else None,
+            _trained(change, matrix.T) if wanted[0] else None,
+            _trained(changes.T, flat).T if wanted[1] else None,
             changes.sum(0) if wanted[2] else None,
         )
 
 
-def _gains(rows: Tensor, matrix: Tensor) -> bool:
+def _is_large(rows: Tensor, matrix: Tensor) -> bool:
+    if torch.compiler.is_compiling():
+        return False
+    sides = rows.numel() // max(1, len(matrix)), *matrix.shape
+    return min(sides) >= _LEAST_SIDE and rows.numel() * matrix.shape[1] >= _LEAST_PRODUCTS
+
+
+def _suits_onednn(rows: Tensor, matrix: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or rows.ndim < 2:
         return False
-    is_large = min(rows.numel() // max(1, len(matrix)), *matrix.shape) >= _LEAST_SIDE
-    is_large = is_large and rows.numel() * matrix.shape[1] >= _LEAST_PRODUCTS
-    return is_large and rows.dtype == matrix.dtype == torch.float32 and _has_onednn(rows.device)
+    is_plain = rows.dtype == matrix.dtype == torch.float32 and rows.numel() > 0
+    return is_plain and _has_onednn(rows.device)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For small work whose rounding must be the same on any number of cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager
@@ -153,6 +179,6 @@ def _exact(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return product(inputs, weight.T, bias)
 
 
-def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     bias = bias if bias is None else bias.contiguous()  # oneDNN would ignore its strides
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

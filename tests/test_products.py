@@ -20,3 +20,19 @@ def test_a_product_and_its_gradients_are_those_of_double_precision(shape, transp
 def test_a_slice_of_columns_multiplies_like_its_copy():
     rows, matrix = torch.randn(300, 400)[:, :200], torch.randn(400, 300)[::2, :100]
     torch.testing.assert_close(product(rows, matrix), rows @ matrix, atol=1e-3, rtol=1e-4)
+
+
+def test_a_gradient_can_be_differentiated_again():
+    torch.manual_seed(0)
+    given, results = (torch.randn(5, 7), torch.randn(7, 3)), []
+    for multiply in product, torch.matmul:
+        rows, matrix = (part.clone().requires_grad_() for part in given)
+        (slope,) = torch.autograd.grad(multiply(rows, matrix).sin().sum(), rows, create_graph=True)
+        results.append(torch.autograd.grad(slope.square().sum(), (rows, matrix)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_no_rows_give_no_rows_and_no_gradient():
+    matrix = torch.randn(7, 3, requires_grad=True)
+    product(torch.zeros(0, 7), matrix).sum().backward()
+    assert torch.equal(matrix.grad, torch.zeros(7, 3))

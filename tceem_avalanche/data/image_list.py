@@ -43,7 +43,7 @@ def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE, room: int = 0)
     colour = max(colours) * (255 / max(image.extent.high, 1) if image.extent else 1)
     digest = digests[0] if len(digests) == 1 else hashlib.sha256(repr(digests).encode()).hexdigest()
     is_plain = max(image.size) <= SMALL_IMAGE and not (image.is_draft or image.extent)
-    kept = pixels[0] if is_plain else None
+    kept = pixels[0] if is_plain and len(pixels) == 1 else None
     return Inspected(digest, image.size, image.is_draft, colour, image.extent, kept)
 
 
@@ -65,7 +65,7 @@ def _summary(bands: Bands, room: int) -> tuple[str, float, np.ndarray | None]:
 
 def inspect_images(records: Sequence[Record]) -> list[Inspected]:
     """Decode every image once, and list all that are missing or damaged."""
-    inspect = partial(_inspect, room=_KEPT_BYTES // max(1, len(records)))
+    inspect = partial(_inspect, room=min(3 * SMALL_IMAGE**2, _KEPT_BYTES // max(1, len(records))))
     found = list(track(decode_all(inspect, records), "Checking images", len(records)))
     # A draft of a JPEG is quick, but equals no copy that was saved in another format.
     whole = {frozenset(i.size) for i in found if isinstance(i, Inspected) and not i.is_draft}

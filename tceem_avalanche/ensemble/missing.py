@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.devices import one_thread
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.state import Component
@@ -74,6 +75,7 @@ def completed(samples: Samples, fillers: Sequence[Filler]) -> Samples:
     return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)))
 
 
+@one_thread()
 def for_learning(samples: Samples, is_table: bool) -> tuple[Samples, list[Filler]]:
     """A task's samples with no empty cell, and what fills those of new rows."""
     if not is_table:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, LinearHead
-from tceem_avalanche.experts.modules import Head
+from tceem_avalanche.experts.modules import Head, Linear
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.packed import with_children
 from tceem_avalanche.features.pretrained import Timm
@@ -85,7 +85,7 @@ class Tail(nn.Module):
         blocks, (width,) = tail_blocks(architecture.features.network[1]), architecture.shape
         layers = (getattr(getattr(b, part), name) for b in blocks for part, name in _LAYERS)
         self.adapters = nn.ModuleList(_LowRank(layer, architecture.rank) for layer in layers)
-        self.head = nn.Linear(width, outputs)
+        self.head = Linear(width, outputs)
         nn.init.zeros_(self.head.weight)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("lead", torch.zeros(()))

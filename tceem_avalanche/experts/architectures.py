@@ -98,7 +98,7 @@ class LinearHead(Architecture):
     def network(self, outputs: int, pretrained: bool) -> nn.Module:
         (width,) = self.shape
         # The features have unit length; this gives each coordinate about unit size.
-        return nn.Sequential(Scale(width**0.5), nn.Linear(width, outputs))
+        return nn.Sequential(Scale(width**0.5), Linear(width, outputs))
 
 
 class TimmExpert(Architecture):

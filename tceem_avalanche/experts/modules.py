@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.devices import product
+from tceem_avalanche.devices import one_thread, product
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.backbone import Preprocess
 from tceem_avalanche.features.base import Features, as_floats
@@ -137,7 +137,8 @@ def ready_to_train(expert: nn.Module, samples: Samples) -> nn.Module:
         count = min(len(samples), _TABLE_ROWS if is_table else _IMAGE_ROWS)
         some = samples.subset(torch.arange(count) * len(samples) // count)
         rows = as_floats(some.inputs).reshape(count, -1)
-        layers[0].suit(concealed(rows, some.labels) if is_table else rows, is_table)
+        with one_thread():
+            layers[0].suit(concealed(rows, some.labels) if is_table else rows, is_table)
     return expert
 
 

@@ -31,8 +31,13 @@ class KernelRidge(Component):
         self.rows = rows @ self.metric
         system = self._kernel(self.rows)
         system.diagonal().add_((5e-5 + 4e-3 * error) * len(rows))
-        targets = F.one_hot(labels, classes) - 1 / classes
-        self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(system)).contiguous()
+        # With few copies: among many classes, these matrices are the peak of memory.
+        system = torch.linalg.cholesky(system)
+        targets = (
+            rows.new_zeros(len(rows), classes).scatter_(1, labels[:, None], 1).sub_(1 / classes)
+        )
+        half = torch.linalg.solve_triangular(system, targets, upper=False)
+        self.weights = torch.linalg.solve_triangular(system.T, half, upper=True, out=targets)
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self._kernel(rows @ self.metric) @ self.weights

@@ -73,8 +73,10 @@ class Subspace(InDomainModel):
 
     def class_scores(self, samples: View) -> Tensor:
         features, columns = samples.features, []
+        # A new matrix for each of many classes would leave the heap in pieces, gigabytes of them.
+        scratch = torch.empty_like(features)
         for mean, basis, clusters in zip(self.means, self.bases, self.mixtures, strict=True):
-            along, distances = _project(features, mean, basis)
+            along, distances = _project(scratch.copy_(features), mean, basis)
             columns.append(distances if clusters is None else clusters(along, distances))
         return self.offsets - torch.stack(columns, 1).clamp_min(self.floor).log()
 
@@ -99,14 +101,14 @@ class Subspace(InDomainModel):
     ) -> mixture.Mixture | None:
         if self.clusters == 1 or len(rows) < CLUSTERED_FROM or not len(variances):
             return None
-        along, distances = _project(rows, mean, basis)
+        along, distances = _project(rows.clone(), mean, basis)
         leading, distances = along[:, : len(variances)], distances.clamp_min(self.floor)
         return mixture.Mixture(leading, distances, variances, noise, len(mean), self.clusters)
 
 
-def _project(features: Tensor, mean: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
-    """The coordinates along `basis`, and the squared length that they leave."""
-    centred = features - mean
+def _project(rows: Tensor, mean: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """The coordinates along `basis`, and the squared length that they leave. It uses up `rows`."""
+    centred = rows.sub_(mean)
     along = product(centred, basis)
     # Not norm(): onnxruntime sums that too roughly for a difference of near equals.
     return along, centred.square_().sum(1) - along.square().sum(1)

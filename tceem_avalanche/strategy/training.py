@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.devices import one_thread
 from tceem_avalanche.ensemble import fitting, merging
 from tceem_avalanche.ensemble.adapting import adaptation
 from tceem_avalanche.ensemble.fitting import Expert
@@ -129,7 +130,8 @@ class TaskConditionedEnsemble(Answering):
             return self._predict(self.answering or self.model.records)
         self.mb_samples = self.mb_prediction = None
         if draft.fillers:
-            self.mbatch[0] = completed(Samples(self.mb_x), draft.fillers).inputs
+            with one_thread():
+                self.mbatch[0] = completed(Samples(self.mb_x), draft.fillers).inputs
         network: Any = learner.network if self.is_training and draft.on_features else learner
         logits = draft.logits = network(self.mb_x)
         if logits.ndim != 2 or logits.shape[1] != draft.outputs:

@@ -29,7 +29,7 @@ _Total = Annotated[int, Field(ge=100)]
 def read_mnist(
     data_dir: Path, name: str = "MNIST", samples: int | None = None
 ) -> tuple[Source, Source]:
-    """The training and test images in [0, 1], padded to 32 px.
+    """The training and test images as bytes, padded to 32 px.
 
     `samples` limits the training images, and the test images to a quarter of that.
     """
@@ -45,10 +45,14 @@ def read_mnist(
             f"into {data_dir / name / 'raw'}, which must be writable, or name another data folder."
         ) from error
     train, test = (
-        Source(F.pad(part.data[:count, None], (2,) * 4).float().div_(255), part.targets[:count])
+        Source(F.pad(part.data[:count, None], (2,) * 4), part.targets[:count])
         for part, count in zip(parts, (samples, samples and -(-samples // 4)), strict=True)
     )
     return train, test
+
+
+def scaled(source: Source) -> Tensor:
+    return source.inputs.float().div_(255)
 
 
 def split_in_pairs(train: Source, test: Source, class_il: bool = False) -> Stream:
@@ -72,17 +76,18 @@ def split_digits() -> Stream:
 
 def split_mnist(data_dir: Path, samples: _Total | None = None) -> Stream:
     """MNIST in five pairs of digits, even against odd (domain-IL)."""
-    return split_in_pairs(*read_mnist(data_dir, samples=samples))
+    return split_in_pairs(*read_mnist(data_dir, samples=samples)).with_inputs(scaled)
 
 
 def split_mnist_class_il(data_dir: Path, samples: _Total | None = None) -> Stream:
     """MNIST in five pairs of digits, ten classes (class-IL)."""
-    return split_in_pairs(*read_mnist(data_dir, samples=samples), class_il=True)
+    stream = split_in_pairs(*read_mnist(data_dir, samples=samples), class_il=True)
+    return stream.with_inputs(scaled)
 
 
 def split_fashion(data_dir: Path, samples: _Total | None = None) -> Stream:
     """Fashion-MNIST in five pairs of classes, even against odd class number (domain-IL)."""
-    return split_in_pairs(*read_mnist(data_dir, "FashionMNIST", samples))
+    return split_in_pairs(*read_mnist(data_dir, "FashionMNIST", samples)).with_inputs(scaled)
 
 
 def permuted_mnist(
@@ -117,13 +122,14 @@ def _transformed(
     data_dir: Path, names: list[str], change: Callable[[Tensor, int], Tensor], samples: int | None
 ) -> Stream:
     train, test = read_mnist(data_dir, samples=samples)
-    if len(names) * (train.inputs.nbytes + test.inputs.nbytes) > MAX_BYTES:
+    if 4 * len(names) * (train.inputs.nbytes + test.inputs.nbytes) > MAX_BYTES:
         raise TceemError(
             f"{len(names)} experiences of this size are past the limit of 16 GiB. Make each "
             "smaller with the stream's option samples, as in permuted-mnist:samples=2000."
         )
 
     def versions(source: Source) -> dict[str, Source]:
-        return {n: Source(change(source.inputs, i), source.labels) for i, n in enumerate(names)}
+        images = scaled(source)
+        return {n: Source(change(images, i), source.labels) for i, n in enumerate(names)}
 
     return Stream(versions(train), versions(test), DIGITS)

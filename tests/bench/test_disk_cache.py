@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from avalanche.core import SupervisedPlugin
 from toys import write_images
 
 from tceem_avalanche import learn, predict
@@ -13,6 +14,7 @@ from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data import cache as accounts
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.disk_cache import DiskCache
+from tceem_avalanche.data.images import ImageFiles
 from tceem_avalanche.features import pretrained
 
 BACKBONE = "timm/test_vit:pretrained=false"
@@ -51,6 +53,20 @@ def test_a_second_experiment_or_order_reads_no_image_through_the_backbone(bench)
     assert count == 40
     assert bench() == (figures, 0)
     assert bench(domains="b,a")[1] == 0
+
+
+def test_evaluating_again_decodes_no_test_set_again_unless_a_plugin_may_look(bench, monkeypatch):
+    sizes, read = [], ImageFiles.read
+    monkeypatch.setattr(
+        ImageFiles, "read", lambda s, rows: sizes.append(len(rows)) or read(s, rows)
+    )
+    common = {"methods": "tceem", "cache_gb": 0, "size": 80}
+    figures, _ = bench(**common)
+    decoded = sum(size for size in sizes if size > 1)  # single images tell the shape
+    watched, _ = bench(**common, plugins=[SupervisedPlugin])
+    assert decoded == 40 + 16  # the first 16 also tell the range of values
+    assert sum(size for size in sizes if size > 1) > 2 * decoded
+    torch.testing.assert_close(figures, watched)
 
 
 def test_other_images_sizes_and_weights_are_not_served(bench, photos, monkeypatch):

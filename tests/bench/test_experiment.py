@@ -42,9 +42,9 @@ def unbroken(config):
     return run_experiment(config, out=config.parent / "unbroken")
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, exactly=True):
     columns = ["method", "seed", "accuracy", "bwt", "ece", "retained_bytes"]
-    pd.testing.assert_frame_equal(found[columns], expected[columns], check_exact=True)
+    pd.testing.assert_frame_equal(found[columns], expected[columns], check_exact=exactly)
 
 
 def stored(out):
@@ -218,7 +218,7 @@ def test_an_own_model_serves_every_method_as_its_registered_twin_does(tmp_path):
         for expert in (twin, "mlp:hidden=16:layers=1")
     ]
     assert frames[0]["accuracy"].notna().all()
-    assert_same(*(frame[1:] for frame in frames))
+    assert_same(*(frame[1:] for frame in frames), exactly=False)  # its products round otherwise
     # The built-in perceptron centres its inputs while it trains as our expert.
     assert frames[0]["accuracy"][0] == pytest.approx(frames[1]["accuracy"][0], abs=0.01)
 

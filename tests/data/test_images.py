@@ -7,12 +7,13 @@ import pytest
 import torch
 from PIL import Image, ImageOps, TiffImagePlugin
 
-from tceem_avalanche import TceemError
+from tceem_avalanche import Samples, TceemError
 from tceem_avalanche.data import decoding
 from tceem_avalanche.data.formats import combined
 from tceem_avalanche.data.image_list import inspect_images
 from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.labelled import Labelled
+from tceem_avalanche.data.looks import looks
 from tceem_avalanche.data.records import Record
 
 GREY = np.add.outer(np.arange(20) * 4, np.arange(24) * 7).astype(np.uint8)
@@ -200,3 +201,13 @@ def test_all_bad_files_are_listed_with_their_rows(tmp_path):
     expected = r"(?s)5 of 6 .*row 1: .*cut.*row 2: .*gone.*NaN.*stack.*2 pages.*film.*2 pages"
     with pytest.raises(TceemError, match=expected):
         inspect_images([Record(tmp_path / n, row=f"row {i}") for i, n in enumerate(names)])
+
+
+@pytest.mark.parametrize("side", [20, 80])
+def test_looks_are_the_same_whether_or_not_the_files_were_read_before(side, tmp_path):
+    random = np.random.default_rng(0)
+    pictures = random.integers(256, size=(3, side, side, 3), dtype=np.uint8) // np.uint8([1, 2, 3])
+    _, inputs = learned(tmp_path, {f"{n}.png": saved(p // (n + 1)) for n, p in enumerate(pictures)})
+    some = Samples(inputs).subset(torch.tensor([2, 0]))
+    unread, expected = some.looks, looks(Samples(inputs).inputs)[[2, 0]]
+    torch.testing.assert_close((unread, some.looks), (expected, expected))

@@ -1,9 +1,14 @@
+import gc
+import weakref
+
 import pytest
+import timm
 import torch
 from torch.nn import functional as F
 
 from tceem_avalanche import ExpertEnsemble, Samples, devices, learn
 from tceem_avalanche.devices import fast_products, full_precision
+from tceem_avalanche.features import pretrained
 from tceem_avalanche.features.pretrained import Timm
 
 IMAGES = torch.rand(9, 3, 40, 40, generator=torch.Generator().manual_seed(0))
@@ -14,9 +19,16 @@ def backbone(model="test_vit", **options):
     return Timm(model, 32, pretrained=False, **options).prepare(Samples(IMAGES))
 
 
+def pretend(monkeypatch, rounds):
+    """torch emulates bfloat16 on any processor, but oneDNN does not."""
+    if rounds and not devices.has_bfloat16(CPU):
+        monkeypatch.setattr(pretrained, "can_pack", lambda inputs: False)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: rounds)
+
+
 @pytest.fixture(params=[False, True], ids=["float32", "bfloat16"])
 def rounds(request, monkeypatch):
-    monkeypatch.setattr(devices, "has_bfloat16", lambda device: request.param)
+    pretend(monkeypatch, request.param)
     return request.param
 
 
@@ -72,6 +84,40 @@ def test_features_are_close_to_float32_and_the_same_in_any_batch(rounds):
     torch.testing.assert_close(alone, found, atol=2e-3 if rounds else 1e-5, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"init_values": 0.5},
+        {"init_values": None, "qkv_bias": False, "proj_bias": False},
+        {"qk_norm": True, "scale_mlp_norm": True},
+        {"mlp_layer": timm.layers.SwiGLUPacked},
+        {"block_fn": timm.models.vision_transformer.ResPostBlock},
+    ],
+)
+def test_packed_weights_give_what_timm_does_and_follow_a_change(options, rounds):
+    features = backbone(middle=False)
+    model = timm.create_model("test_vit", img_size=32, num_classes=0, **options)
+    features.network[1] = model.eval().requires_grad_(False)
+    for _ in range(2):
+        for weights in model.parameters():
+            weights.add_(0.05 * torch.randn_like(weights))
+        expected = F.normalize(features.network(IMAGES))
+        torch.testing.assert_close(
+            features(IMAGES), expected, atol=0.02 if rounds else 1e-5, rtol=0
+        )
+
+
+def test_packed_weights_go_with_their_backbone_and_let_gradients_through():
+    features, images = backbone(), IMAGES.clone().requires_grad_()
+    features(IMAGES)
+    features(images)[:, 0].sum().backward()
+    assert images.grad.abs().sum() > 0
+    model = weakref.ref(features.network[1])
+    del features, images
+    gc.collect()
+    assert model() is None
+
+
 def test_only_what_is_not_named_follows_a_known_backbone():
     known = backbone()
     for follower in Timm(), Timm(size=32), Timm("test_vit", pretrained=False):
@@ -81,7 +127,7 @@ def test_only_what_is_not_named_follows_a_known_backbone():
 
 
 def test_close_calls_are_answered_in_float32(monkeypatch):
-    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
+    pretend(monkeypatch, rounds=True)
     torch.manual_seed(0)
     colours = torch.rand(400, 3, 1, 1)
     images, labels = colours.expand(-1, -1, 32, 32), (colours.sum((1, 2, 3)) > 1.5).long()
