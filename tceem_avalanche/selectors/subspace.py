@@ -52,7 +52,7 @@ class Subspace(InDomainModel):
     def fit(self, samples: View) -> None:
         features, labels = samples.features, samples.labels
         classes, counts = labels.unique(return_counts=True)
-        groups = [features[labels == label] for label in classes]
+        groups = (features[labels == label] for label in classes)
         # With fewer components than samples, the subspace does not contain the samples.
         fits = [principal_components(rows, min(self.rank, min(rows.shape) // 2)) for rows in groups]
         spread = sum(fit.total for fit in fits) / len(fits)
@@ -60,13 +60,14 @@ class Subspace(InDomainModel):
         unseen = spread * self.prior * len(fits) / len(features) + self.floor
         self.means, self.bases, freedom = [fit.mean for fit in fits], [], []
         self.mixtures: list[mixture.Mixture | None] = []
-        for rows, fit in zip(groups, fits, strict=True):
+        for label, fit in zip(classes, fits, strict=True):
             residual = max(fit.total - float(fit.variances.sum()), 0.0)
             noise = (residual + unseen) / (features.shape[1] - len(fit.variances))
             trust = fit.variances / (fit.variances + noise)
             self.bases.append(fit.basis * trust.sqrt())
             freedom.append(trust.sum())
             leading = fit.variances[trust > 0.5][: mixture.COMPONENTS]
+            rows = features[labels == label]
             self.mixtures.append(self._mixture(rows, fit.mean, self.bases[-1], leading, noise))
         self.offsets = self.balance * torch.stack(freedom) / counts
         self.outline = Outline(features, len(classes), self.balance) if self.shortlist else None
@@ -101,7 +102,7 @@ class Subspace(InDomainModel):
     ) -> mixture.Mixture | None:
         if self.clusters == 1 or len(rows) < CLUSTERED_FROM or not len(variances):
             return None
-        along, distances = _project(rows.clone(), mean, basis)
+        along, distances = _project(rows, mean, basis)
         leading, distances = along[:, : len(variances)], distances.clamp_min(self.floor)
         return mixture.Mixture(leading, distances, variances, noise, len(mean), self.clusters)
 
