@@ -14,7 +14,11 @@ from pathlib import Path
 
 import tceem_avalanche
 
-PREDICTIONS = ["predict images.model images/0/0.png", "predict table.model row.csv"]
+PREDICTIONS = [
+    "predict images.model images/0/0.png",
+    "predict table.model row.csv",
+    "predict photos.model images/0/0.png",
+]
 MISTAKES = [
     "learn new.model missing",
     "learn new.model images --selector lofty",
@@ -45,6 +49,7 @@ LARGE = [
     "predict images.model large/0/RGB.png",
     "predict images.model large/0/RGBA.png",
     "predict images.model large/1/I;16.png",
+    "predict photos.model large/0/RGB.png",
     "learn images.model large",
     "learn classes.model classes",
     "predict classes.model classes",
@@ -95,6 +100,7 @@ def main(folder: Path, parts: list[str], repeats: int) -> None:
         process.submit(write_data, folder, "memory" in parts).result()
     tceem("learn images.model images")
     tceem("learn table.model table.csv")
+    tceem("learn photos.model images --backbone timm")
     torch, base = min(measured(["-c", "import torch"], folder) for _ in range(repeats))
     print(f"import torch: {torch:.2f} s, {base:.0f} MB")
     for command in PREDICTIONS * ("predictions" in parts) + MISTAKES * ("mistakes" in parts):
