@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.experts.modules import logits_of
+from tceem_avalanche.selectors.view import View
 
 
 @dataclass
@@ -130,5 +130,6 @@ def _true_task(strategy: Any) -> int | None:
 def _answer(records: Any, samples: Samples, name: str) -> tuple[Tensor, Tensor]:
     """The confidence and class of one task's latest expert."""
     task = records.tasks[records.positions([name])[-1]]
-    confidence, best = logits_of(task.expert, samples)[:, : len(task.classes)].softmax(1).max(1)
+    logits = View(samples).logits_of(task.expert)
+    confidence, best = logits[:, : len(task.classes)].softmax(1).max(1)
     return confidence, task.classes[best]

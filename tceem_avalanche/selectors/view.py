@@ -84,7 +84,7 @@ class View(Samples):
             return compute(self if len(positions) == len(self) else self.subset(positions))
 
         whole, rows = self._whole
-        key = whole.key, question, *map(Identity, models)
+        key = whole.key, self.true_task, question, *map(Identity, models)
         return self._remembered(
             models[0], partial(self.answers.of, key, rows, len(whole), for_rows), question
         )
