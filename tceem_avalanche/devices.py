@@ -1,5 +1,6 @@
 """Devices: checking a name before any work starts, and the fastest arithmetic that each has."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from tceem_avalanche.errors import TceemError
 
 _MAY_ROUND = ContextVar("may_round", default=True)
+_COUNTING = threading.RLock()
 #: Below these sizes, setting oneDNN up costs more than it saves.
 _LEAST_SIDE, _LEAST_PRODUCTS = 32, 2**22
 
@@ -82,18 +84,18 @@ class PackedLinear(nn.Module):
 def product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """``rows @ matrix + bias`` in float32, through oneDNN where it is large enough to gain.
 
-    In training it takes oneDNN at any size. torch's default rounds differently on each number of
-    threads, and training would blow that up.
+    A matrix in training takes oneDNN at any size. torch's default rounds differently on each number
+    of threads, and training would blow that up.
     """
-    wanted = (part is not None and part.requires_grad for part in (rows, matrix, bias))
-    if torch.is_grad_enabled() and any(wanted) and _suits_onednn(rows, matrix):
-        return _trained(rows, matrix, bias)
-    if _is_large(rows, matrix) and _suits_onednn(rows, matrix):
-        return _onednn(rows, matrix.T, bias)
-    return rows @ matrix if bias is None else F.linear(rows, matrix.T, bias)
+    is_trained = matrix.requires_grad and torch.is_grad_enabled()
+    if not ((is_trained or _is_large(rows, matrix)) and _suits_onednn(rows, matrix)):
+        return rows @ matrix if bias is None else F.linear(rows, matrix.T, bias)
+    if rows.ndim == 2:
+        return _differentiable(rows, matrix, bias)
+    return _differentiable(rows.flatten(0, -2), matrix, bias).unflatten(0, rows.shape[:-1])
 
 
-def _trained(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+def _differentiable(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     if torch.is_grad_enabled():
         return _Product.apply(rows, matrix, bias)
     return _onednn(rows, matrix.T, bias)
@@ -108,11 +110,11 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, change: Tensor) -> tuple[Tensor | None, ...]:
         (rows, matrix), wanted = context.saved_tensors, context.needs_input_grad
-        flat, changes = rows.flatten(0, -2), change.flatten(0, -2)
+        multiply: Any = _differentiable if _is_plain(change) else torch.matmul
         return (
-            _trained(change, matrix.T) if wanted[0] else None,
-            _trained(changes.T, flat).T if wanted[1] else None,
-            changes.sum(0) if wanted[2] else None,
+            multiply(change, matrix.T) if wanted[0] else None,
+            multiply(change.T, rows).T if wanted[1] else None,
+            change.sum(0) if wanted[2] else None,
         )
 
 
@@ -124,21 +126,28 @@ def _is_large(rows: Tensor, matrix: Tensor) -> bool:
 
 
 def _suits_onednn(rows: Tensor, matrix: Tensor) -> bool:
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu") or rows.ndim < 2:
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
-    is_plain = rows.dtype == matrix.dtype == torch.float32 and rows.numel() > 0
-    return is_plain and _has_onednn(rows.device)
+    fits = rows.ndim >= 2 and rows.numel() > 0 and rows.shape[-1] == len(matrix)
+    return fits and _is_plain(rows) and _is_plain(matrix) and _has_onednn(rows.device)
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Dense float32 with memory of its own, which a tensor under vmap or torch.func lacks."""
+    is_transformed = torch._C._are_functorch_transforms_active()
+    return tensor.dtype == torch.float32 and torch._C._has_storage(tensor) and not is_transformed
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """For small work whose rounding must be the same on any number of cores."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    with _COUNTING:  # a new thread would otherwise take another's 1 for the number to go back to
+        before = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
 
 @contextmanager

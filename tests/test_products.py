@@ -1,5 +1,7 @@
 import pytest
 import torch
+from torch.autograd.functional import jacobian
+from torch.func import grad, jvp, vmap
 
 from tceem_avalanche.devices import product
 
@@ -36,3 +38,26 @@ def test_no_rows_give_no_rows_and_no_gradient():
     matrix = torch.randn(7, 3, requires_grad=True)
     product(torch.zeros(0, 7), matrix).sum().backward()
     assert torch.equal(matrix.grad, torch.zeros(7, 3))
+
+
+USES = {
+    "per-sample gradients": lambda f, x, m: vmap(grad(lambda m, x: f(x, m).sin().sum()), (None, 0))(
+        m, x[:, None]
+    ),
+    "forward mode": lambda f, x, m: jvp(lambda x: f(x, m), (x,), (x,))[1],
+    "a Jacobian at once": lambda f, x, m: jacobian(lambda x: f(x, m), x, vectorize=True),
+    "sparse rows": lambda f, x, m: f(x.to_sparse(), m),
+    "a change in place": lambda f, x, m: f(x[None], m).relu_(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script`")  # torch's own forward mode uses it
+@pytest.mark.parametrize("use", USES)
+def test_a_matrix_in_training_serves_what_torchs_product_serves(use):
+    rows, matrix = torch.randn(5, 7), torch.randn(7, 3, requires_grad=True)
+    torch.testing.assert_close(*(USES[use](f, rows, matrix) for f in (product, torch.matmul)))
+
+
+def test_a_wrong_width_is_told_by_its_shapes():
+    with pytest.raises(RuntimeError, match="5x6 and 7x3"):
+        product(torch.randn(5, 6), torch.randn(7, 3, requires_grad=True))

@@ -23,22 +23,19 @@ class KeptAnswers:
     ) -> Tensor | None:
         """For `rows` of a set of `size`. `compute` answers for some positions among `rows`."""
         if question not in self._kept:
-            found = compute(torch.arange(len(rows)))
-            if (
-                found is None
-                or found.shape[:1] != rows.shape
-                or size * found[0].nbytes > self._room
-            ):
-                return found
-            known, values = (
-                torch.zeros(size, dtype=torch.bool),
-                found.new_empty(size, *found.shape[1:]),
-            )
-            self._room -= values.nbytes
-            self._kept[question] = known, values
-            known[rows], values[rows] = True, found
+            return self._first(question, rows, size, compute(torch.arange(len(rows))))
         known, values = self._kept[question]
         if len(new := torch.where(~known[rows])[0]):
             values[rows[new]] = compute(new)
             known[rows[new]] = True
         return values[rows]
+
+    def _first(self, question: Hashable, rows: Tensor, size: int, found: Any) -> Tensor | None:
+        """`found` tells what room all answers take. A faulty one goes on to the caller's checks."""
+        is_sound = found is not None and found.shape[:1] == rows.shape
+        if is_sound and size * found[0].nbytes <= self._room:
+            values = found.new_empty(size, *found.shape[1:])
+            values[rows] = found
+            self._room -= values.nbytes
+            self._kept[question] = torch.isin(torch.arange(size), rows), values
+        return found

@@ -152,8 +152,6 @@ class ImageList:
         shape = required(ImageFormat, shape)
         self._require_in_range(shape)
         # At another size, a JPEG would be decoded at a reduced scale.
-        if all(
-            i.pixels is not None and i.size == (shape.width, shape.height) for i in self.inspected
-        ):
-            return shape.stacked([image.pixels for image in self.inspected])
-        return ImageFiles(self.records, self.digests(), shape).loaded_if_small()
+        size = shape.width, shape.height
+        pixels = [i.pixels for i in self.inspected if i.pixels is not None and i.size == size]
+        return ImageFiles(self.records, self.digests(), shape).loaded_if_small(pixels=pixels)

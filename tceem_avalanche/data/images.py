@@ -190,10 +190,17 @@ class ImageFiles(LazyInputs):
         records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]
         return ImageFiles(records, digests, self.shape)
 
-    def loaded_if_small(self, most_bytes: int = 2**28) -> "ImageFiles | Tensor":
-        """Small images as one tensor, up to `most_bytes`; else these files."""
+    def loaded_if_small(
+        self, most_bytes: int = 2**28, pixels: Sequence[Any] = ()
+    ) -> "ImageFiles | Tensor":
+        """Small images as one tensor, up to `most_bytes`; else these files.
+
+        `pixels` are the images' bytes at the format's size, if they are all at hand.
+        """
         shape = self.shape
         size = 4 * len(self) * shape.channels * shape.height * shape.width
         if max(shape.height, shape.width) > SMALL_IMAGE or size > most_bytes:
             return self
+        if len(pixels) == len(self):
+            return shape.stacked(pixels)
         return torch.stack(list(decode_all(self._read, self.records)))

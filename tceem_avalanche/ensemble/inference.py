@@ -71,12 +71,18 @@ class Pass:
         #: The rough scores and the list, (n, panel's tasks), if there is a shortlist.
         self.rough = None
         if panel.shortlist and shortlisted:
-            self.rough = panel.shortlist(self.view, self.reading, panel.temperature)
+            # On a table the selector has no say in the weights.
+            temperature = math.inf if self._is_table else panel.temperature
+            self.rough = panel.shortlist(self.view, self.reading, temperature)
         #: A score is -inf where the task is off the input's shortlist.
         self.scores, self.class_scores = self._read()
         self.tasks = [panel.tasks[place] for place in self.places]
         if self.reading and len(self.places) < len(panel.tasks):
             self.reading = self.reading._replace(cells=self.reading.cells[:, self.places])
+
+    @property
+    def _is_table(self) -> bool:
+        return is_columns(self.panel.tasks[0].extractor, self.records.input_shape)
 
     @property
     def task_scores(self) -> Tensor:
@@ -88,8 +94,7 @@ class Pass:
         scores, routes = (self.task_scores if group_scores is None else group_scores).unbind(2)
         fusion, evidence = self.records.fusion, self._evidence(scores)
         if self.reading:
-            is_table = is_columns(self.tasks[0].extractor, self.records.input_shape)
-            fusion = Blend(self.reading, is_table)
+            fusion = Blend(self.reading, self._is_table)
             evidence = fusion.informed(evidence, routes)
         log_membership = fusion.task_logits(evidence).log_softmax(1)
         leads = self.panel.leads

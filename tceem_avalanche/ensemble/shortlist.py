@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.records import numbered
 from tceem_avalanche.ensemble.blend import routed
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.task import Task
@@ -27,6 +28,8 @@ class Shortlist(Component):
         self.scorer, self.margin = models[0].rough_scorer(models), models[0].rough_margin
         self.extractor, self.count = tasks[0].extractor, len(tasks)
         self.places = torch.tensor(places, device=tasks[0].classes.device)
+        #: A number for each task's name, which the records of a topped-up task share.
+        self.names = self.places.new_tensor(numbered(task.name for task in tasks))
 
     @classmethod
     def among(cls, tasks: Sequence[Task], fusion: Fusion) -> Self | None:
@@ -44,12 +47,18 @@ class Shortlist(Component):
         found = self.scorer(view.using(self.extractor, ()))
         rough = found.new_full((found.shape[0], self.count), torch.inf)
         rough, best = rough.index_copy(1, self.places, found), found.topk(LENGTH).values
-        if reading is None:
-            return rough, rough >= best[:, -1:].minimum(best[:, :1] - self.margin)
-        # The weights that fusion would give by the rough scores. A margin needs the second best.
         gaps = (rough - best[:, :1]).clamp_max(0)
+        if reading is None:
+            return rough, (rough >= best[:, -1:]) | self._leading(gaps, self.margin)
+        # The weights that fusion would give by the rough scores.
         logits = routed(reading.routes, gaps / temperature, reading.trust)
-        first, second = logits.topk(2).values.split(1, 1)
         # Where the readout is unsure, the best score may lie with a task that gets no weight.
         is_near = gaps >= -2 * self.margin * (1 - reading.trust**2).clamp_min(0)
-        return rough, is_near | (logits >= second.minimum(first - _IN_THE_RUNNING))
+        return rough, is_near | self._leading(logits, _IN_THE_RUNNING)
+
+    def _leading(self, values: Tensor, reach: float) -> Tensor:
+        """Within `reach` of the best, or the best of another name, which the margin needs."""
+        best, place = values.max(1, keepdim=True)
+        is_rival = self.names != self.names[place]
+        rival = values.masked_fill(~is_rival, -torch.inf).amax(1, keepdim=True)
+        return (values >= best - reach) | (is_rival & (values >= rival))

@@ -30,16 +30,19 @@ def _packed_block(block: Any, dtype: torch.dtype) -> nn.Module:
 
     if not (type(block) is Block and type(block.attn) is Attention and type(block.mlp) is Mlp):
         return block
+    attn, mlp, skip = block.attn, block.mlp, nn.Identity()
+    if any(type(linear) is not nn.Linear for linear in (attn.qkv, attn.proj, mlp.fc1, mlp.fc2)):
+        return block
 
-    def layer(linear: Any, keeps_type: bool, scaling: nn.Module | None = None) -> nn.Module:
+    def layer(linear: Any, scaling: Any = None, keeps_type: bool = True) -> nn.Module:
         gain = getattr(scaling, "gamma", linear.weight.new_ones(1))
         bias = None if linear.bias is None else linear.bias * gain
         return PackedLinear(linear.weight * gain[:, None], bias, dtype, keeps_type)
 
-    attn, mlp, skip = block.attn, block.mlp, nn.Identity()
-    attn = with_children(attn, qkv=layer(attn.qkv, False), proj=layer(attn.proj, True, block.ls1))
-    first = layer(mlp.fc1, keeps_type=type(mlp.norm) is nn.Identity)
-    mlp = with_children(mlp, fc1=first, fc2=layer(mlp.fc2, True, block.ls2))
+    qkv = layer(attn.qkv, keeps_type=False)
+    fc1 = layer(mlp.fc1, keeps_type=type(mlp.norm) is nn.Identity)
+    attn = with_children(attn, qkv=qkv, proj=layer(attn.proj, block.ls1))
+    mlp = with_children(mlp, fc1=fc1, fc2=layer(mlp.fc2, block.ls2))
     return with_children(block, attn=attn, mlp=mlp, ls1=skip, ls2=skip)
 
 

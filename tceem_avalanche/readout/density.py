@@ -55,7 +55,8 @@ class Density(Component):
         """The softened densities over the highest, and the squared distances over the usual."""
         rows = product(rows, self.whitener)
         gaps, rank = squared_gaps(rows, self.means), len(self.axes) // len(self.means)
-        left = gaps + FREEDOM
+        # A log-density is offset - power × log(FREEDOM + distance²), but for a constant.
+        left = gaps.float() + FREEDOM
         if rank:  # A product sums a few numbers several times as fast as sum does.
             along = product(rows, self.axes.T, self.shifts).square_().unflatten(1, (-1, rank))
             left -= along @ along.new_ones(rank)

@@ -48,7 +48,7 @@ class View(Samples):
         return self.logits_of(self.experts[-1])
 
     def logits_of(self, expert: nn.Module) -> Tensor:
-        return self._answer(partial(logits_of, expert), logits_of, expert)
+        return self._answer(partial(logits_of, expert), "logits", expert)
 
     def scores_of(self, method: Callable[[Self], Any]) -> Any:
         """`method(samples)` for a method of a fitted model, called on `CHUNK` rows at a time."""
@@ -76,7 +76,10 @@ class View(Samples):
         return part
 
     def _answer(self, compute: Callable[[Self], Any], question: Any, *models: object) -> Any:
-        """What `compute` gives for these inputs, which depends on the `models` alone."""
+        """What `compute` gives for these inputs, which depends on the `models` alone.
+
+        Within one pass, the first of them and the `question` tell an answer from all others.
+        """
         if self.answers is None or self._whole is None:
             return self._remembered(models[0], partial(compute, self), question)
 

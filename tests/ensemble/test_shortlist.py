@@ -125,3 +125,17 @@ def test_with_a_readout_the_list_is_shorter_and_answers_alike(monkeypatch):
     for name in "membership", "confidence", "familiarity":
         torch.testing.assert_close(getattr(found, name), getattr(expected, name), atol=0.02, rtol=0)
     assert (found.margin - expected.margin).abs().median() < 0.01
+
+
+@pytest.mark.parametrize("fusion", ["shared", "calibrated"])
+def test_a_task_of_many_records_keeps_its_margin_and_its_answers_in_any_batch(fusion):
+    model, stream = ExpertEnsemble("subspace", fusion=fusion), blobs(7, size=600)
+    first, *others = stream.train.values()
+    parts = [("a", first.subset(rows)) for rows in torch.arange(600).split(100)]
+    for name, source in *parts, *zip("bcdefg", others, strict=True):
+        expert = Expert(NoExpert()(2), torch.arange(2), NoExpert())
+        model.records = with_task(model.records, name, source.samples("cpu"), expert, seed=0)
+    inputs = inputs_of(stream.test)[::30]
+    found, expected = model.predict(inputs[:20]), model.predict(inputs, groups=range(len(inputs)))
+    assert (found.margin < 1.5 * expected.margin[:20]).all()
+    torch.testing.assert_close(found.membership, model.membership(inputs)[:20], atol=0.01, rtol=0)
