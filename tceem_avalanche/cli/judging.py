@@ -45,8 +45,9 @@ def evaluate(
         from tceem_avalanche.report.evaluation import evaluation_tables
         from tceem_avalanche.verbs.evaluating import evaluate
 
+        ensemble = ExpertEnsemble.load(model, device=checked_device(device))  # it may import timm
     result = evaluate(
-        ExpertEnsemble.load(model, device=checked_device(device)),
+        ensemble,
         data,
         domain=domain,
         alarm=alarm,

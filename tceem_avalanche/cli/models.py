@@ -131,8 +131,9 @@ def predict(
         from tceem_avalanche.ensemble.model import ExpertEnsemble
         from tceem_avalanche.ensemble.prediction_csv import write_predictions
 
+        ensemble = ExpertEnsemble.load(model, device=checked_device(device))  # it may import timm
     failed = write_predictions(
-        ExpertEnsemble.load(model, device=checked_device(device)),
+        ensemble,
         inputs,
         out,
         probabilities=probabilities,

@@ -33,7 +33,8 @@ def predict(
 ) -> Prediction:
     """The answers of the named `tasks`, or of all. `true_task` reaches the oracle alone."""
     panel = records.panel_of(tasks)
-    values = max(samples.first.numel(), len(panel.tasks) * len(panel.classes))
+    # Fusion holds a number for each task and class, and a dozen or so for each class alone.
+    values = max(samples.first.numel(), max(len(panel.tasks), 16) * len(panel.classes))
     rows = min(_MOST_ROWS, max(_LEAST_ROWS, BATCH_VALUES // values))
 
     def passes() -> Iterator[Pass]:

@@ -9,7 +9,9 @@ from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.selectors.view import View
 
-_SPARES_HELD_OUT, _COMPARED_ROWS = 10_000, 300
+_SPARES_HELD_OUT = 10_000
+#: Two fits are compared on so many rows. With fewer held out, the gap is mostly noise.
+_COMPARED_ROWS, _LEAST_COMPARED = 300, 20
 #: In a small task, flattery falls a little more slowly than one over the size.
 _CREDITED = 0.85
 
@@ -33,7 +35,8 @@ def fit_selector(
     for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
         trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
         found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
-        if routing.selector.task_local and rest is not samples and not parts:
+        is_first_trial = rest is not samples and not parts
+        if is_first_trial and routing.selector.task_local and len(held_out) >= _LEAST_COMPARED:
             share = len(rest) / len(samples)
             fall = _fall(records, fitted, trial, rest, found[0].tasks[:, 0], share)
         parts.append(held_out)
