@@ -89,7 +89,7 @@ def test_features_are_close_to_float32_and_the_same_in_any_batch(rounds):
     [
         {"init_values": 0.5},
         {"init_values": None, "qkv_bias": False, "proj_bias": False},
-        {"qk_norm": True, "scale_mlp_norm": True},
+        {"qk_norm": True},
         {"mlp_layer": timm.layers.SwiGLUPacked},
         {"block_fn": timm.models.vision_transformer.ResPostBlock},
     ],
