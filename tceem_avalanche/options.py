@@ -1,6 +1,7 @@
 """Options written as text, as in ``lof:neighbors=10``, checked against a signature."""
 
 import inspect
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Mapping
 from functools import cache, wraps
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -40,12 +41,17 @@ def require_share(value: float, name: str) -> None:
         raise TceemError(f"The {name} is a share, such as 0.05 for 5%, not {value}.")
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its signature, even if an annotation names what only a type checker imports."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The parameters of `factory` that can be given by name."""
     try:
         signature = inspect.signature(factory, eval_str=True)
     except NameError:  # annotations that only a type checker can resolve
-        signature = inspect.signature(factory)
+        signature = signature_of(factory)
     return {
         name: parameter
         for name, parameter in signature.parameters.items()
@@ -73,7 +79,7 @@ def checking(init: Callable[..., None]) -> Callable[..., None]:
     @wraps(init)
     def checked_init(self: Any, *args: Any, **kwargs: Any) -> None:
         if limited := _limited(init):
-            given = inspect.signature(init).bind(self, *args, **kwargs).arguments
+            given = signature_of(init).bind(self, *args, **kwargs).arguments
             for name in limited.keys() & given.keys():
                 _convert(given[name], limited[name], type(self).__name__)
         init(self, *args, **kwargs)
@@ -98,7 +104,7 @@ def with_defaults(factory: Callable[..., Any], options: Mapping[str, Any]) -> di
 
 def _convert(value: Any, parameter: inspect.Parameter, owner: str) -> Any:
     kind = parameter.annotation
-    if kind is parameter.empty or isinstance(kind, str):
+    if kind is parameter.empty or isinstance(kind, str | ForwardRef):
         kind = _type_suggested_by(parameter.default)
     adapter: TypeAdapter[Any] = TypeAdapter(kind, config=ConfigDict(arbitrary_types_allowed=True))
     try:

@@ -1,17 +1,14 @@
 """Messages and progress bars on standard error. Bars show in a terminal only."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 
-T = TypeVar("T")
-
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """Iterate over `items` under a bar that disappears at the end."""
     if not console.is_terminal:
         yield from items

@@ -1,10 +1,11 @@
 import pytest
 from toys import accuracy, blobs, trained
 
-from tceem_avalanche import ExpertEnsemble, registry
+from tceem_avalanche import ExpertEnsemble, options, registry
 from tceem_avalanche.errors import PluginError, TceemError, TceemWarning
 
 CENTRE = """
+from tceem_avalanche import options
 from tceem_avalanche import InDomainModel
 
 class Centre(InDomainModel):
@@ -73,3 +74,10 @@ def test_an_edited_plugin_does_not_reuse_results(install, tmp_path):
 def test_only_timms_own_names_are_accepted(name):
     with pytest.raises(TceemError, match="Unknown timm model"):
         registry.create("features", "timm", {"model": name})
+
+
+def test_a_plugin_may_annotate_with_names_that_only_a_type_checker_imports():
+    def plugin(rank: OnlyChecked = 3):  # noqa: F821
+        return rank
+
+    assert options.checked(plugin, {"rank": "5"}, "plugin") == {"rank": 5}

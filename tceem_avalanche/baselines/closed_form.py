@@ -72,7 +72,7 @@ class FeCAM(NearestMean):
             # As the authors do on CORe50, the newest domain weighs as much as all before it.
             self.covariances[label] = (self.covariances.get(label, covariance) + covariance) / 2
 
-    def train(self, mode: bool = True) -> "FeCAM":
+    def train(self, mode: bool = True) -> FeCAM:
         self._factors = {}  # they serve one evaluation
         return super().train(mode)
 

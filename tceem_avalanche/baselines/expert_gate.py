@@ -47,7 +47,7 @@ class ExpertGate(StepwiseModel):
             self.experts.append(_successor(self.experts[nearest]))
         return self.experts[-1]
 
-    def train(self, mode: bool = True) -> "ExpertGate":
+    def train(self, mode: bool = True) -> ExpertGate:
         super().train(False)
         self.training = mode
         self.experts[-1].train(mode)

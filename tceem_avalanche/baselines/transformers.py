@@ -29,7 +29,7 @@ class Promptable(nn.Module):
         self.preprocess, self.vit = network.requires_grad_(False).eval()
         self.width: int = self.vit.embed_dim
 
-    def train(self, mode: bool = True) -> "Promptable":
+    def train(self, mode: bool = True) -> Promptable:
         return super().train(False)
 
     @torch.no_grad()

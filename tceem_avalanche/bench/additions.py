@@ -23,7 +23,7 @@ class Additions:
     plugins: tuple[Any, ...] = ()
 
     @classmethod
-    def checked(cls, metrics: list[Any], plugins: list[Any]) -> "Additions":
+    def checked(cls, metrics: list[Any], plugins: list[Any]) -> Additions:
         """Entries may also be written as ``module:function``."""
         additions = cls(
             tuple(imported(one, "a metric") for one in metrics),

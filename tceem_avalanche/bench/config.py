@@ -79,7 +79,7 @@ class Experiment(BaseModel):
     cache_gb: NonNegative = 5
 
     @classmethod
-    def read(cls, file: str | os.PathLike[str] | None = None, **overrides: Any) -> "Experiment":
+    def read(cls, file: str | os.PathLike[str] | None = None, **overrides: Any) -> Experiment:
         """The settings in `file`, with those `overrides` that are not None in their place."""
         settings = _read_toml(Path(file)) if file is not None else {}
         given = {key: value for key, value in overrides.items() if value is not None}

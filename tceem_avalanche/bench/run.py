@@ -146,10 +146,9 @@ def _threads(count: int | None) -> Iterator[None]:
 
 def _hardware(device: str) -> dict[str, Any]:
     has_gpu = device.startswith("cuda") and torch.cuda.is_available()
-    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older torch lacks it
     return {
         "system": f"{platform.system()} {platform.machine()}",
-        "processor": capabilities.get("cpu_name", platform.processor()),
+        "processor": torch.cpu.get_capabilities().get("cpu_name", platform.processor()),
         "cores": os.cpu_count(),
         "threads": torch.get_num_threads(),
         "device": torch.cuda.get_device_name(device) if has_gpu else device,

@@ -46,7 +46,7 @@ class Toy:
         self.records = empty_set(spec, "pixels", "hard", None)
         self.fitted_on: list[Samples] = []
 
-    def fit(self) -> "Toy":
+    def fit(self) -> Toy:
         for task, (inputs, expert) in enumerate(zip(self.training, self.experts, strict=True)):
             self.fitted_on.append(samples := Samples(inputs, self.labels))
             trained = Expert(expert, samples.classes)

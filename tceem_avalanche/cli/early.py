@@ -1,6 +1,8 @@
 """Mistakes that show without a model. Commands look for them before torch takes seconds to load."""
 
+import atexit
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,3 +44,10 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@atexit.register
+def _release_triton() -> None:
+    """Triton, which export loads, reports each of its frozen objects as a leak at exit."""
+    if "triton" in sys.modules:
+        gc.unfreeze()

@@ -49,7 +49,7 @@ def as_columns(inputs: Tensor, shape: TableFormat | None = None) -> Columns:
     return Columns("The array", columns, np.arange(len(inputs)))
 
 
-def read_arrays(inputs: Any, labels: Any) -> tuple["ArrayRows", dict[str, list[str]]]:
+def read_arrays(inputs: Any, labels: Any) -> tuple[ArrayRows, dict[str, list[str]]]:
     """The inputs, and the cells of the label."""
     rows = ArrayRows(as_tensor(inputs).detach().cpu())
     labels = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
@@ -80,7 +80,7 @@ class ArrayRows:
     def place(self, row: int) -> str:
         return f"Sample {row}"
 
-    def subset(self, rows: np.ndarray) -> "ArrayRows":
+    def subset(self, rows: np.ndarray) -> ArrayRows:
         return ArrayRows(self.tensor[rows])
 
     def digests(self) -> list[Any]:

@@ -6,12 +6,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from tceem_avalanche.data.disk_cache import DiskCache
 from tceem_avalanche.state import nbytes
-
-T = TypeVar("T")
 
 
 class Identity:
@@ -34,7 +32,7 @@ class _Work:
     """One computation: its own time, and the cached work that it used."""
 
     seconds: float = 0.0
-    used: set["_Work"] = field(default_factory=set)
+    used: set[_Work] = field(default_factory=set)
     #: What it is called on disk.
     name: str = ""
 
@@ -66,7 +64,7 @@ class Cache:
         self.saved_seconds = 0.0
         self._paid = set()
 
-    def get(
+    def get[T](
         self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
     ) -> T:
         """A result that `name` can name for any process, a tensor, is also kept on disk."""
@@ -83,7 +81,7 @@ class Cache:
             self._running[-1].used.add(work)
         return value
 
-    def _timed(self, compute: Callable[[], T]) -> tuple[T, _Work]:
+    def _timed[T](self, compute: Callable[[], T]) -> tuple[T, _Work]:
         work, start = _Work(), time.perf_counter()
         self._running.append(work)
         try:

@@ -61,7 +61,7 @@ class Column:
     table_mark: str | None = None
 
     @classmethod
-    def of(cls, series: Any, table_mark: str | None = None) -> "Column":
+    def of(cls, series: Any, table_mark: str | None = None) -> Column:
         """From a pandas Series. Whole numbers stay whole, since long ones may be names."""
         if series.dtype.kind in "iu" and not series.hasnans:
             return cls(series.to_numpy())

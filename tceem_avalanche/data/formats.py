@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.table_format import TableFormat, column_key, quoted
 from tceem_avalanche.errors import TceemError
-
-F = TypeVar("F")
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ def input_format(shape: Sequence[int], preprocessing: Mapping[str, Any]) -> Form
     return ArrayFormat(tuple(shape), dict(preprocessing))
 
 
-def required(kind: type[F], shape: Format) -> F:
+def required[F](kind: type[F], shape: Format) -> F:
     """`shape`, if a model with it can read the data that `kind` is for."""
     if isinstance(shape, kind):
         return shape

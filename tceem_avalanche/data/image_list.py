@@ -99,7 +99,7 @@ class ImageList:
     def place(self, row: int) -> str:
         return str(self.records[row])
 
-    def subset(self, rows: np.ndarray) -> "ImageList":
+    def subset(self, rows: np.ndarray) -> ImageList:
         part = ImageList([self.records[row] for row in rows])
         if "inspected" in vars(self):
             part.inspected = [self.inspected[row] for row in rows]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from tceem_avalanche.data.looks import looks
 from tceem_avalanche.data.records import Iris, Record
 from tceem_avalanche.data.samples import LazyInputs
 from tceem_avalanche.errors import TceemError
-
-T = TypeVar("T")
 
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
@@ -124,7 +122,7 @@ def _joined(strips: Sequence[Image.Image]) -> Image.Image:
     )
 
 
-def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
+def decode_all[T](decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
     """`decode` of each record in order. Threads help only where decoding outweighs Python."""
     sizes = [record.path.stat().st_size for record in records[:8] if os.path.isfile(record.path)]
     if max(sizes, default=0) < _THREADS_FROM_BYTES:
@@ -135,7 +133,7 @@ def decode_all(decode: Callable[[Record], T], records: Sequence[Record]) -> Iter
             yield from pool.map(decode, records[start : start + 256])
 
 
-def one_ahead(read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+def one_ahead[T](read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
     """`read` of each batch. The next is decoded while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         started = (pool.submit(read, batch) for batch in batches)
@@ -186,13 +184,13 @@ class ImageFiles(LazyInputs):
         parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.records]
         return repr((self.shape, parts))
 
-    def subset(self, rows: list[int]) -> "ImageFiles":
+    def subset(self, rows: list[int]) -> ImageFiles:
         records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]
         return ImageFiles(records, digests, self.shape)
 
     def loaded_if_small(
         self, most_bytes: int = 2**28, pixels: Sequence[Any] = ()
-    ) -> "ImageFiles | Tensor":
+    ) -> ImageFiles | Tensor:
         """Small images as one tensor, up to `most_bytes`; else these files.
 
         `pixels` are the images' bytes at the format's size, if they are all at hand.

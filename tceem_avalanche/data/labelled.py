@@ -30,7 +30,7 @@ class Labelled:
     attack_type: np.ndarray
 
     @classmethod
-    def of(cls, inputs: Any, columns: Mapping[str, Sequence[str]]) -> "Labelled":
+    def of(cls, inputs: Any, columns: Mapping[str, Sequence[str]]) -> Labelled:
         """Names that are the same get one spelling. `columns` needs only a label."""
 
         def spelled(cells: Sequence[str]) -> np.ndarray:
@@ -41,14 +41,14 @@ class Labelled:
         return cls(inputs, *(spelled(columns[n]) if n in columns else blank for n in _COLUMNS))
 
     @classmethod
-    def of_images(cls, records: Sequence[Record]) -> "Labelled":
+    def of_images(cls, records: Sequence[Record]) -> Labelled:
         columns = {name: [getattr(record, name) for record in records] for name in _COLUMNS}
         return cls.of(ImageList(records), columns)
 
     def __len__(self) -> int:
         return len(self.label)
 
-    def subset(self, rows: np.ndarray) -> "Labelled":
+    def subset(self, rows: np.ndarray) -> Labelled:
         if len(rows) == len(self) and (np.diff(rows) == 1).all():
             return self
         return Labelled(self.inputs.subset(rows), *(getattr(self, n)[rows] for n in _COLUMNS))
@@ -82,7 +82,7 @@ class Labelled:
     def looks_like_pad(self) -> bool:
         return are_pad_labels(self.classes, any(self.attack_type))
 
-    def as_pad(self, attacks: Iterable[str] = ()) -> "Labelled":
+    def as_pad(self, attacks: Iterable[str] = ()) -> Labelled:
         """Labelled with `PAD_CLASSES`. `attacks` are further names of attack types."""
         numbers = numbered(zip(self.label, self.attack_type, strict=True))
         pairs = [

@@ -4,7 +4,7 @@ import copy
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -15,8 +15,6 @@ from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.looks import looks
 from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
-
-T = TypeVar("T")
 
 CHUNK = 1024
 HELD_OUT_SHARE = 0.2
@@ -92,7 +90,7 @@ class Samples:
         cache: Cache | None = None,
         key: Hashable = None,
         digest: Callable[[], str] | None = None,
-        held_out: "Samples | None" = None,
+        held_out: Samples | None = None,
         groups: Tensor | None = None,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
@@ -122,7 +120,7 @@ class Samples:
         return self.labels.unique()
 
     @property
-    def whole(self) -> "Samples":
+    def whole(self) -> Samples:
         """The samples that hold the features of these: themselves, or what they are a subset of."""
         return self if self._whole is None else self._whole[0]
 
@@ -206,7 +204,7 @@ class Samples:
             return None
         return hashlib.sha256(f"{name} {self._digest()}".encode()).hexdigest()
 
-    def with_inputs(self, inputs: Tensor) -> "Samples":
+    def with_inputs(self, inputs: Tensor) -> Samples:
         return Samples(inputs, self._labels, held_out=self.held_out, groups=self.groups)
 
     def with_features(self, extractor: Extractor, features: Tensor) -> Self:
@@ -215,7 +213,7 @@ class Samples:
         twin._cache, twin._whole, twin._memo = None, None, {extractor.key: features}
         return twin
 
-    def once(
+    def once[T](
         self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
     ) -> T:
         """The result of `compute`, which is called once for these inputs and this key."""
@@ -225,7 +223,7 @@ class Samples:
             self._memo[key] = compute()
         return self._memo[key]
 
-    def split(self) -> tuple[Self, "Samples"]:
+    def split(self) -> tuple[Self, Samples]:
         """A part to fit on, which has every class, and a held-out part, which may be empty."""
         if self.held_out is not None:
             return self, self.held_out
@@ -267,7 +265,7 @@ class Samples:
         else:
             yield from map(self.subset, torch.arange(len(self)).split(size))
 
-    def apart(self, size: int) -> Iterator["Samples"]:
+    def apart(self, size: int) -> Iterator[Samples]:
         """The inputs in parts, each of which holds only its own features unless they are known."""
         if self._cache is not None or self._whole is not None or self._memo:
             return self.chunks(size)

@@ -35,7 +35,7 @@ class Source(Dataset[tuple[Tensor, int]]):
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         return self.inputs[index], int(self.labels[index])
 
-    def subset(self, rows: Tensor) -> "Source":
+    def subset(self, rows: Tensor) -> Source:
         lazy = not isinstance(self.inputs, Tensor)
         inputs = self.inputs.subset(rows.tolist()) if lazy else self.inputs[rows]
         kinds = [self.kinds[row] for row in rows.tolist()] if self.kinds else None

@@ -75,7 +75,7 @@ def _columns(name: str, frame: Any, lines: np.ndarray, mark: str | None = None) 
     for position, (header, series) in enumerate(frame.items()):
         try:
             column = Column.of(series, mark)
-        except (TypeError, NotImplementedError):
+        except TypeError, NotImplementedError:
             raise TceemError(
                 f"In {name}, the cells of {header!r} hold several values. Give each a column."
             ) from None

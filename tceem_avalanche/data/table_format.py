@@ -117,7 +117,7 @@ class TableFormat:
         rows = np.arange(len(table.lines)) if rows is None else rows
         inputs, faults = self.encode(table, rows)
         if faults:
-            raise TceemError(f"{table.place(rows[min(faults)])} {faults[min(faults)]}")
+            raise TceemError(f"{table.place(int(rows[min(faults)]))} {faults[min(faults)]}")
         return inputs
 
 

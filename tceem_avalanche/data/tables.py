@@ -31,7 +31,7 @@ _CHANCE_TWINS = 0.05
 _TOTALS = "total", "totals", "grandtotal", "sum", "average", "mean"
 
 
-def read_table(source: Any) -> tuple["TableRows", dict[str, list[str]]]:
+def read_table(source: Any) -> tuple[TableRows, dict[str, list[str]]]:
     """The inputs of a file or DataFrame, and the cells of its label, domain, split and subject."""
     table = read_columns(source, names_label)
     headers = list(table.by_name)
@@ -93,7 +93,7 @@ class TableRows:
     def place(self, row: int) -> str:
         return self.table.place(self.rows[row])
 
-    def subset(self, rows: np.ndarray) -> "TableRows":
+    def subset(self, rows: np.ndarray) -> TableRows:
         return replace(self, rows=self.rows[rows])
 
     def copies(self) -> np.ndarray:

@@ -46,7 +46,7 @@ class Calibration(Component):
         scores: Tensor,
         class_scores: Tensor | None,
         expert_error: float | None = None,
-    ) -> "Calibration":
+    ) -> Calibration:
         """From the scores of the `held_out` parts, by selectors that had not seen them.
 
         `expert_error` is the expert's on samples that were new to it, if that is known.
@@ -67,7 +67,7 @@ class Calibration(Component):
         return cls(_temperature(scores), class_temperature, class_weight, error, (familiarity,))
 
     @classmethod
-    def joined(cls, parts: Sequence["Calibration"], is_average: bool) -> "Calibration":
+    def joined(cls, parts: Sequence[Calibration], is_average: bool) -> Calibration:
         """For a merged task. An average of scores has a range that no held-out sample has shown."""
         known = not is_average and all(part.familiarities for part in parts)
         return cls(

@@ -35,7 +35,7 @@ class Ranks(Component):
     count: int
 
     @classmethod
-    def of(cls, scores: Tensor, count: int) -> "Ranks":
+    def of(cls, scores: Tensor, count: int) -> Ranks:
         """From the scores of held-out samples, which come from `count` subjects."""
         ordered, size = scores.cpu().sort().values, len(scores)
         # The lowest few are taken to fall off exponentially. This tail is then exact on average.
@@ -73,7 +73,7 @@ class Familiarity(Component):
     is_tiny: bool = False
 
     @classmethod
-    def of(cls, ranks: Ranks | None, samples: Samples) -> "Familiarity":
+    def of(cls, ranks: Ranks | None, samples: Samples) -> Familiarity:
         size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < _STANDS_ALONE
         if input_kind(samples.shape) == "vector":
             return cls(ranks, is_tiny=is_tiny)
@@ -87,7 +87,7 @@ class Familiarity(Component):
         apart = gaps * size / (size - 1) / others.clamp_min(_LEAST_SPREAD**2).sqrt()
         return cls(ranks, look, Ranks.of(-apart.abs().amax(1), size), is_tiny)
 
-    def leaning_on(self, lender: "Familiarity") -> "Familiarity":
+    def leaning_on(self, lender: Familiarity) -> Familiarity:
         """With the lender's tails. Its own are so uncertain that they would let anything pass."""
         ranks, look = lender.ranks, self.look
         if self.ranks and ranks:

@@ -164,7 +164,9 @@ class Pass:
         class_logits = class_log_probs = None
         if self.class_scores is not None:
             own = [[c.class_temperature or panel.class_temperature] for c in calibrations]
-            gaps = torch.stack(list(map(self._class_gaps, self.places, self.class_scores)), 1)
+            gaps = torch.stack(
+                list(map(self._class_gaps, self.places, self.class_scores, strict=True)), 1
+            )
             unknown = gaps.isneginf()
             class_logits = _scaled(gaps, panel.temperature).masked_fill(unknown, NEVER)
             class_log_probs = _scaled(gaps, gaps.new_tensor(own)).masked_fill(unknown, NEVER)

@@ -32,7 +32,7 @@ LOST_THRESHOLDS = (
 def _field(name: str) -> Any:
     """A field of the records, as an attribute of the ensemble."""
 
-    def change(ensemble: "ExpertEnsemble", value: Any) -> None:
+    def change(ensemble: ExpertEnsemble, value: Any) -> None:
         ensemble.records = ensemble.records.annotated(**{name: value})
 
     return property(lambda ensemble: getattr(ensemble.records, name), change)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 
@@ -12,7 +11,7 @@ from tceem_avalanche.ensemble import inference
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 
-Precondition: TypeAlias = Callable[[ExpertEnsemble, Samples], bool]
+type Precondition = Callable[[ExpertEnsemble, Samples], bool]
 #: A task with fewer held-out samples cannot vouch for new data.
 _LEAST_JUDGED = 20
 

@@ -34,5 +34,5 @@ class Prediction:
         return self.scores.argmax(1)
 
     @classmethod
-    def joined(cls, parts: Sequence["Prediction"]) -> "Prediction":
+    def joined(cls, parts: Sequence[Prediction]) -> Prediction:
         return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))

@@ -24,7 +24,7 @@ class Scores(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    routing: "Routing"
+    routing: Routing
     in_domain: InDomainModel | None
 
 
@@ -57,7 +57,7 @@ class Routing(Component):
         """The scores of the `tasks` at the positions `chosen`. `view` has all their experts."""
         raise NotImplementedError
 
-    def keep(self, positions: Sequence[int]) -> "Routing":
+    def keep(self, positions: Sequence[int]) -> Routing:
         return self
 
     def _checked(self, values: Any, method: str, view: View, *width: int) -> Tensor:

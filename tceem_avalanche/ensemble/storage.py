@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, replace
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,8 @@ from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import Component
 from tceem_avalanche.storage import model_file
 
-ExpertFactory: TypeAlias = Callable[[int], nn.Module]
-ExpertFactories: TypeAlias = ExpertFactory | Mapping[str, ExpertFactory] | None
+type ExpertFactory = Callable[[int], nn.Module]
+type ExpertFactories = ExpertFactory | Mapping[str, ExpertFactory] | None
 
 
 def save(records: TaskSet, path: str | PathLike[str]) -> None:

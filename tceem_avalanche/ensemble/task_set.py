@@ -53,7 +53,7 @@ class TaskSet(Component):
     def fillers(self) -> list[Filler]:
         return [filler for task in self.tasks for filler in task.fillers]
 
-    def annotated(self, **changes: Any) -> "TaskSet":
+    def annotated(self, **changes: Any) -> TaskSet:
         """With other names, preprocessing or thresholds. What is derived from the tasks stays."""
         twin = copy.copy(self)
         vars(twin).update(changes)
@@ -107,7 +107,7 @@ class TaskSet(Component):
             raise TceemError(f"Name at least one task of {', '.join(self.names)}.")
         return [position for position, task in enumerate(self.tasks) if task.name in holders]
 
-    def without(self, name: str) -> "TaskSet":
+    def without(self, name: str) -> TaskSet:
         """The set as it would be if the task had never been learned."""
         gone = self.positions([name])
         if name != (holder := self.holder(name)):

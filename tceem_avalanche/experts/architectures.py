@@ -1,7 +1,6 @@
 """Expert architectures by name. A saved ensemble rebuilds its experts from these."""
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, ClassVar, Self
@@ -22,7 +21,7 @@ from tceem_avalanche.features.backbone import (
 )
 from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.features.pretrained import backbone_among, in_unit_range
-from tceem_avalanche.options import Count, Index
+from tceem_avalanche.options import Count, Index, signature_of
 from tceem_avalanche.state import Component
 
 
@@ -40,7 +39,7 @@ class Architecture(Component):
         """A fresh network. `pretrained` is False when saved weights will replace its own."""
         raise NotImplementedError
 
-    def chosen_for(self, samples: Samples) -> "Architecture":
+    def chosen_for(self, samples: Samples) -> Architecture:
         """The architecture that this one stands for, on inputs like these."""
         return self
 
@@ -50,7 +49,7 @@ class Architecture(Component):
         twin.features = self.features and self.features.borrowing(known)
         return twin
 
-    def prepare(self, samples: Samples) -> "Architecture":
+    def prepare(self, samples: Samples) -> Architecture:
         """Fit the architecture to the shape of these inputs."""
         self.shape = tuple(samples.first.shape)
         if self.features is not None:
@@ -204,7 +203,7 @@ def as_expert_factory(spec: Any) -> Callable[[int], nn.Module]:
     if isinstance(factory, nn.Module) or not callable(factory):
         raise TceemError(cure)
     try:
-        inspect.signature(factory).bind(2)
+        signature_of(factory).bind(2)
     except TypeError as error:
         raise TceemError(f"{cure} This one does not take just that number ({error}).") from None
     return factory.copy() if isinstance(factory, Architecture) else factory

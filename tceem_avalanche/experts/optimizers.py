@@ -1,7 +1,6 @@
 """The optimizer of each new expert."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
 
 import torch
 from torch import nn
@@ -9,7 +8,7 @@ from torch.optim import Optimizer
 
 from tceem_avalanche.errors import TceemError
 
-OptimizerSpec: TypeAlias = Callable[[Iterable[nn.Parameter]], Optimizer] | Optimizer | None
+type OptimizerSpec = Callable[[Iterable[nn.Parameter]], Optimizer] | Optimizer | None
 
 
 def optimizer_for(expert: nn.Module, spec: OptimizerSpec) -> Optimizer | None:

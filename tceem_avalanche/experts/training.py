@@ -33,7 +33,7 @@ class Training(BaseModel):
     #: Where no `epochs` are given, an experience gets at least these.
     least_epochs: Count = EPOCHS
 
-    def over(self, defaults: dict[str, Any]) -> "Training":
+    def over(self, defaults: dict[str, Any]) -> Training:
         """These settings where they were given, and `defaults` for the rest."""
         return Training(**{**defaults, **self.model_dump(exclude_unset=True)})
 
@@ -42,7 +42,7 @@ class Training(BaseModel):
         steps = -(-samples // self.batch)
         return self.epochs or max(self.least_epochs, min(_MOST_EPOCHS, -(-_LEAST_STEPS // steps)))
 
-    def make_optimizer(self, parameters: Iterable["torch.Tensor"]) -> "torch.optim.Optimizer":
+    def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
         import torch  # only here, so that a config's mistakes are found without it
 
         decay: Any = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}

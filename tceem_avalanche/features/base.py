@@ -18,7 +18,7 @@ class Features(Component):
     """Maps a batch of inputs to vectors, each row on its own. Only `__call__` is required."""
 
     #: An extractor that runs first; `__call__` then gets its output instead of the inputs.
-    base: "Features | None" = None
+    base: Features | None = None
     batch_size: int | None = None
     #: The output is too large to keep for a whole task.
     bulky = False
@@ -28,13 +28,13 @@ class Features(Component):
     def __call__(self, inputs: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def prepare(self, samples: Samples) -> "Features":
+    def prepare(self, samples: Samples) -> Features:
         """The extractor to keep for inputs like these. Called once, with the first task."""
         if self.base is not None:
             self.base = self.base.prepare(samples)
         return self
 
-    def for_task(self, samples: Samples) -> "Features":
+    def for_task(self, samples: Samples) -> Features:
         """The frozen extractor of this task. Extractors that learn return a new one."""
         base = self.base and self.base.for_task(samples)
         if base is self.base:
@@ -43,7 +43,7 @@ class Features(Component):
         extractor.base = base
         return extractor
 
-    def borrowing(self, known: Sequence["Features"]) -> "Features":
+    def borrowing(self, known: Sequence[Features]) -> Features:
         """Before `prepare`: this extractor, with any weights that it needs taken from `known`."""
         if self.base is None:
             return self
@@ -57,7 +57,7 @@ class Features(Component):
         return all(type(stage).for_task is Features.for_task for stage in self.stages)
 
     @property
-    def stages(self) -> list["Features"]:
+    def stages(self) -> list[Features]:
         """This extractor and those that run before it."""
         return [self, *(self.base.stages if self.base else ())]
 

@@ -25,7 +25,7 @@ class Moments(Component):
     They are NumPy arrays, which stay on the CPU: not every device has double precision.
     """
 
-    def __init__(self, features: Tensor, earlier: "Moments | None" = None) -> None:
+    def __init__(self, features: Tensor, earlier: Moments | None = None) -> None:
         require_square_fits(features)
         mean = features.mean(0)
         centred = features - mean

@@ -1,7 +1,7 @@
 """Tables as text cells, and those of attack detection."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from tceem_avalanche.results.store import Record
 from tceem_avalanche.results.table import pad_frame
 
 #: Each method's finished runs on one stream.
-Runs: TypeAlias = dict[str, list[Record]]
+type Runs = dict[str, list[Record]]
 #: What ± stands for.
-Spread: TypeAlias = Literal["interval", "sd"]
+type Spread = Literal["interval", "sd"]
 
 
 def by_stream(records: list[Record]) -> dict[str, Runs]:

@@ -18,7 +18,7 @@ class Accuracies:
     sizes: list[float]
 
     @classmethod
-    def of(cls, run: dict[str, Any]) -> "Accuracies":
+    def of(cls, run: dict[str, Any]) -> Accuracies:
         return cls(np.array(run["matrix"]), run["tasks"], run["test_domains"], run["test_sizes"])
 
     def by_domain(self) -> dict[str | None, NDArray[np.float64]]:

@@ -4,7 +4,7 @@ import json
 import math
 import warnings
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.files import replacing
@@ -12,7 +12,7 @@ from tceem_avalanche.results.latest import latest
 from tceem_avalanche.results.migration import migrated
 
 FORMAT_VERSION = 2
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
             is_newer = record["format_version"] > FORMAT_VERSION
         except FileNotFoundError:
             return None
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             message = f"{file} is damaged and is left out. Its experiment will run it again."
             warnings.warn(message, TceemWarning, stacklevel=2)
             return None

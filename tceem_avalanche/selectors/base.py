@@ -126,7 +126,7 @@ class Selector(Scorer):
             "be taken out again. Train anew without it, or use a selector that defines keep."
         )
 
-    def without(self, held_out: View, classes: Tensor) -> "Selector | None":
+    def without(self, held_out: View, classes: Tensor) -> Selector | None:
         """Optional: a copy that has not seen these samples of the latest task, of these classes.
 
         It saves fitting a second time for calibration.

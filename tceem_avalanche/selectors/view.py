@@ -66,7 +66,7 @@ class View(Samples):
         view.extractor, view.experts = extractor, experts
         return view
 
-    def split(self) -> tuple[Self, "View"]:
+    def split(self) -> tuple[Self, View]:
         rest, held_out = super().split()
         return rest, View(held_out, self.extractor, self.experts)
 

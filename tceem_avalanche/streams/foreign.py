@@ -104,7 +104,7 @@ class _Lazy(LazyInputs):
     def read(self, rows: list[int]) -> Tensor:
         return self.samples.take(torch.tensor(rows))
 
-    def subset(self, rows: list[int]) -> "_Lazy":
+    def subset(self, rows: list[int]) -> _Lazy:
         return _Lazy(self.samples.subset(torch.tensor(rows)))
 
     @cached_property

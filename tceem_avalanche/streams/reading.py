@@ -37,7 +37,7 @@ class _Collated(LazyInputs):
         )
 
     def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
-        return map(self._in_order, batches, self.labelled(batches))
+        return map(self._in_order, batches, self.labelled(batches), strict=True)
 
     def _in_order(self, rows: list[int], batch: tuple[Tensor, Tensor]) -> Tensor:
         """Each input at a row of its label, since a collate_fn may sort its batch by length."""

@@ -54,7 +54,7 @@ class Stream:
         task = self.test_tasks.get(test_set, test_set)
         return task if task in self.train else None
 
-    def first(self, count: Count) -> "Stream":
+    def first(self, count: Count) -> Stream:
         """The first `count` tasks, with their test sets and those of no task."""
         if count > len(self.train):
             raise TceemError(f"This stream has {len(self.train)} experiences, not {count}.")
@@ -62,7 +62,7 @@ class Stream:
         test = {n: s for n, s in self.test.items() if self.task_of(n) in (*train, None)}
         return replace(self, train=train, test=test)
 
-    def for_validation(self) -> "Stream":
+    def for_validation(self) -> Stream:
         """A stream that tests on a part of the training data. It holds no test data."""
         train, test = {}, {}
         for (name, source), held in zip(self.train.items(), self._validation_rows(), strict=True):
@@ -88,7 +88,7 @@ class Stream:
         strata = torch.cat([s.labels + task * len(self.classes) for task, s in enumerate(sources)])
         return list(mask(strata, torch.cat(groups)).split(list(map(len, sources))))
 
-    def with_inputs(self, inputs_of: Callable[[Source], Any]) -> "Stream":
+    def with_inputs(self, inputs_of: Callable[[Source], Any]) -> Stream:
         def changed(part: dict[str, Source]) -> dict[str, Source]:
             return {name: replace(s, inputs=inputs_of(s)) for name, s in part.items()}
 

@@ -27,10 +27,10 @@ class Varied(Source):
     view: Callable[[int], Tensor]
 
     @classmethod
-    def of(cls, source: Source, view: Callable[[int], Tensor]) -> "Varied":
+    def of(cls, source: Source, view: Callable[[int], Tensor]) -> Varied:
         return cls(**_fields(source), view=view)
 
-    def subset(self, rows: Tensor) -> "Varied":
+    def subset(self, rows: Tensor) -> Varied:
         return Varied.of(super().subset(rows), lambda row: self.view(int(rows[row])))
 
     @cached_property

@@ -37,7 +37,7 @@ class Answers:
     learned: list[str]
 
     @classmethod
-    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> "Answers":
+    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> Answers:
         records = ensemble.records
         records.require_trained()
         learned = [name for name, part in data.items() if learners_of(records, part)]

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.verbs.files import Model
 
 
-def export_onnx(ensemble: "Model", path: str | PathLike[str]) -> None:
+def export_onnx(ensemble: Model, path: str | PathLike[str]) -> None:
     """Write the whole model as one ONNX graph, and check it in onnxruntime."""
     if isinstance(ensemble, str | PathLike):
         require_not_among(Path(path), [located(ensemble)])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -12,7 +12,7 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.files import located, remove_leftovers, require_model
 from tceem_avalanche.progress import console
 
-Model: TypeAlias = ExpertEnsemble | str | PathLike[str]
+type Model = ExpertEnsemble | str | PathLike[str]
 
 
 def opened(model: Model) -> ExpertEnsemble:

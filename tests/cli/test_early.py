@@ -3,6 +3,9 @@
 import re
 import subprocess
 import sys
+from importlib.metadata import version
+
+import pytest
 
 from tceem_avalanche.baselines import BASELINES
 from tceem_avalanche.bench.methods import OURS
@@ -63,3 +66,14 @@ def test_each_gets_its_message_without_torch(tmp_path, monkeypatch):
 
 def test_the_names_that_are_checked_early_are_those_of_all_methods():
     assert {*METHODS} == {*OURS, *BASELINES}
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").output == f"tceem {version('tceem-avalanche')}\n"
+
+
+def test_a_command_that_loaded_triton_ends_in_silence():
+    pytest.importorskip("triton")
+    program = "from tceem_avalanche.cli import main; import triton; main()"
+    ended = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
+    assert (ended.returncode, ended.stderr) == (0, b"")

@@ -6,13 +6,14 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from sklearn.ensemble import IsolationForest
 from torch import nn
-from toys import blobs, inputs_of, small_model, stateful_model, strategy, trained
+from toys import blobs, inputs_of, signal_network, small_model, stateful_model, strategy, trained
 
 from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
@@ -82,7 +83,7 @@ def test_each_format_version_opens_and_answers_as_it_did(version):
 
 RELEASED = [
     (version, name.removesuffix(".json"))
-    for version in (1, 2)
+    for version in (1, 2, 3)
     for name in zipfile.ZipFile(FIXTURES / f"models-{version}.zip").namelist()
     if name.endswith(".json")
 ]
@@ -103,6 +104,20 @@ def test_released_models_answer_as_they_did_and_still_do_when_saved_again(versio
             found, values = getattr(prediction, field), torch.tensor(values)
             torch.testing.assert_close(found, values, atol=2e-3, rtol=2e-3, equal_nan=True)
         ensemble.save(path)
+
+
+DEFAULTS = "table odd-row top-up merged thresholds small-images adapters signals"
+
+
+@pytest.mark.parametrize("name", DEFAULTS.split())
+def test_released_default_models_answer_as_they_did(name, tmp_path):
+    with zipfile.ZipFile(FIXTURES / "defaults-3.zip") as archive:
+        path = archive.extract(f"{name}.safetensors", tmp_path)
+        expected = json.loads(archive.read(f"{name}.json"))
+    ensemble = ExpertEnsemble.load(path, expert=signal_network)
+    table = expected.get("table")
+    found = ensemble.predict(pd.DataFrame(table) if table else torch.tensor(expected["inputs"]))
+    assert found.labels.tolist() == expected["labels"]
 
 
 def test_a_field_that_the_format_does_not_declare_is_neither_saved_nor_loaded(tmp_path):

@@ -91,6 +91,16 @@ def test_format_1_results_open_whole(tmp_path, cli):
     assert re.search("(?s)synthetic data.*DET curves", (out / "report.html").read_text())
 
 
+def test_format_2_results_open_whole(tmp_path, cli):
+    shutil.unpack_archive(STORED.with_name("results-2.zip"), tmp_path)
+    runs = Store(tmp_path).current()
+    assert len(runs) == 8
+    for run in runs:
+        assert json.loads((tmp_path / f"runs/{run['key']}.json").read_text()).items() <= run.items()
+    assert cli("report", tmp_path).exit_code == 0
+    assert "split-digits" in (tmp_path / "report.html").read_text()
+
+
 def test_newer_or_missing_results_are_explained(tmp_path):
     with pytest.raises(TceemError, match="no results"):
         write_report(tmp_path)

@@ -165,7 +165,7 @@ def test_names_that_look_alike_are_one(tmp_path):
 def test_folder_names_become_printable(tmp_path):
     try:
         write_images(tmp_path / os.fsdecode(b"caf\xe9"), ["\x1b[2Jcat", "dog"])
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         pytest.skip("this file system allows no such names")
     stream = load(tmp_path)
     assert (list(stream.train), stream.classes) == ([r"caf\xe9"], [r"\x1b[2Jcat", "dog"])

@@ -133,3 +133,9 @@ def run_tceem(*arguments, **environment):
     return subprocess.run(
         tceem_command(*arguments), capture_output=True, text=True, env=environment
     )
+
+
+def signal_network(classes):
+    """The expert of the released model `signals`."""
+    layers = nn.Conv1d(2, 4, 5), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(4, classes))
