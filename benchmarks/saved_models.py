@@ -9,7 +9,7 @@ from common import learner, load, parser, show
 from sklearn.metrics import roc_auc_score
 
 from tceem_avalanche import metrics, registry
-from tceem_avalanche.ensemble.export import export_onnx
+from tceem_avalanche.formats.onnx.export import export_onnx
 
 
 def joined(stream, name):

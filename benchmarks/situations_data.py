@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.holdout import stratified_split
-from tceem_avalanche.data.images import PHOTO_SIDE, ImageFormat
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import as_features
+from tceem_avalanche.formats.images.image_format import PHOTO_SIDE, ImageFormat
 
 NAMES = ("office-caltech", "gas-drift", "solar-cells", "numerals")
 SITUATIONS = ("whole", "5 a class", "half", "unseen")

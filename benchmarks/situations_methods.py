@@ -11,13 +11,13 @@ from torch.nn import functional as F
 
 from tceem_avalanche import ExpertEnsemble
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble import fitting
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.architectures import AutoExpert, LinearHead, NoExpert
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.learning import fitting
 from tceem_avalanche.seeding import seeded
 
 

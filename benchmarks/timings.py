@@ -12,7 +12,7 @@ from common import command, load, mlp, parser, seconds, show
 from tceem_avalanche import ExpertEnsemble, Samples, registry
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.ensemble import fitting
+from tceem_avalanche.learning import fitting
 from tceem_avalanche.report import write_report
 from tceem_avalanche.selectors.references import Equal
 

@@ -15,7 +15,7 @@ from common import command, parser, seconds, show
 from PIL import Image
 
 import tceem_avalanche as tceem
-from tceem_avalanche.ensemble.summary import facts
+from tceem_avalanche.verbs.inspecting import facts
 
 #: Two domains to learn, and new data of the first.
 PARTS = "a", "b", "new"

@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.formats.input_format import is_table
 from tceem_avalanche.streams.stream import Stream
 from tceem_avalanche.streams.varied import mapped, steady
 

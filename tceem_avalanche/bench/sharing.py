@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from tceem_avalanche.data.cache import Identity
-from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.evaluation.quiet import SilentLogger
 from tceem_avalanche.features.pretrained import backbone_among
+from tceem_avalanche.learning.fitting import Expert
 from tceem_avalanche.strategy import TaskConditionedEnsemble
 from tceem_avalanche.strategy.draft import Draft
 

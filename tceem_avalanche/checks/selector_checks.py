@@ -14,7 +14,7 @@ from tceem_avalanche.checks.toy import TASKS, Toy
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import PluginError, TceemError
 from tceem_avalanche.features.pixels import Pixels
-from tceem_avalanche.storage.encoding import Decoder, Encoder
+from tceem_avalanche.formats.model_file.encoding import Decoder, Encoder
 
 
 def _require(condition: Any, problem: str) -> None:

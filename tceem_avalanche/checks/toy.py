@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.fitting import Expert, with_task
 from tceem_avalanche.ensemble.recipe import empty_set
+from tceem_avalanche.learning.fitting import Expert, with_task
 from tceem_avalanche.selectors.view import View
 
 TASKS = 3

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tceem_avalanche.cli import benchmarking, judging, models, plugins
+from tceem_avalanche.cli import benchmarking, judging, learning, models, plugins
 from tceem_avalanche.cli.printing import echo
 from tceem_avalanche.errors import TceemError, TceemWarning
 
@@ -25,7 +25,7 @@ app.command()(benchmarking.report)
 app.command("list")(plugins.list_all)
 app.command()(plugins.check_selector)
 for command in (
-    models.learn,
+    learning.learn,
     models.predict,
     judging.evaluate,
     judging.threshold,

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tceem_avalanche.cli.arguments import Confidence, Device, Familiarity, Margin, Model
 from tceem_avalanche.cli.early import importing, require_models, require_paths
-from tceem_avalanche.cli.models import Confidence, Device, Familiarity, Margin, Model
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import require_not_among

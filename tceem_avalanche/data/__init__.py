@@ -1,1 +1,1 @@
-"""Inputs: batches and their features, images, folders and manifests."""
+"""`Samples`, their splits, and the guards against leaks."""

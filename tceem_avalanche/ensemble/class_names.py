@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from tceem_avalanche.data.pad_labels import PAD_CLASSES
-from tceem_avalanche.data.records import natural_order, one_spelling
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES
+from tceem_avalanche.formats.records import natural_order, one_spelling
 
 
 def names_of(records: TaskSet) -> list[str]:

@@ -10,18 +10,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.arrays import as_tensor, in_colour
-from tceem_avalanche.data.decoding import UnreadableError
-from tceem_avalanche.data.formats import input_format, is_table, required
-from tceem_avalanche.data.images import ImageFormat
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.data.table_files import is_frame
-from tceem_avalanche.data.table_format import TableFormat
-from tceem_avalanche.data.unlabelled import table_for
 from tceem_avalanche.ensemble.missing import completed
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.arrays import as_tensor, in_colour
+from tceem_avalanche.formats.images.decoding import UnreadableError
+from tceem_avalanche.formats.images.image_format import ImageFormat
+from tceem_avalanche.formats.input_format import input_format, is_table, required
+from tceem_avalanche.formats.tables.table_files import is_frame
+from tceem_avalanche.formats.tables.table_format import TableFormat
+from tceem_avalanche.formats.unlabelled import table_for
 
 
 def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:

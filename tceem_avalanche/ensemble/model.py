@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples, require_finite
-from tceem_avalanche.ensemble import fitting, inference, merging, storage
+from tceem_avalanche.editing import merging
+from tceem_avalanche.ensemble import storage
 from tceem_avalanche.ensemble.class_names import without_unused_classes
-from tceem_avalanche.ensemble.close_calls import settled
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.prediction import Prediction
@@ -21,6 +21,9 @@ from tceem_avalanche.ensemble.recipe import empty_set
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
+from tceem_avalanche.inference import predicting
+from tceem_avalanche.inference.close_calls import settled
+from tceem_avalanche.learning import fitting
 from tceem_avalanche.state import Component, convert_tensors, state_digest
 
 LOST_THRESHOLDS = (
@@ -144,7 +147,7 @@ class ExpertEnsemble(nn.Module):
                 "The thresholds hold for all domains together. Name no subset, or remove them "
                 "with threshold --remove."
             )
-        result = inference.predict(self.records, samples, names, groups)
+        result = predicting.predict(self.records, samples, names, groups)
         if groups is None:
             result = settled(self.records, samples, result, names)
         if point:

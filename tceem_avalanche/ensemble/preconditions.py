@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble import inference
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.inference import predicting
 
 type Precondition = Callable[[ExpertEnsemble, Samples], bool]
 #: A task with fewer held-out samples cannot vouch for new data.
@@ -58,7 +58,7 @@ class ShiftAtMost:
             counts[task.name] = min(counts.get(task.name, task.size), min(own, default=0))
         if not (judges := [name for name, count in counts.items() if count >= _LEAST_JUDGED]):
             return False
-        found = inference.predict(ensemble.records, samples, judges)
+        found = predicting.predict(ensemble.records, samples, judges)
         known = found.scores.new_tensor([1 / counts[name] for name in judges])[found.tasks]
         # Familiarity errs on the high side for a small task, and its mean has a sampling error.
         error = math.sqrt((float(known.mean()) + 1 / len(samples)) / 3)

@@ -6,10 +6,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.records import numbered
 from tceem_avalanche.ensemble.blend import routed
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.formats.records import numbered
 from tceem_avalanche.readout import Reading
 from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component

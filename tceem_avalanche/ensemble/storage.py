@@ -12,9 +12,9 @@ from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.modules import as_one, freeze, members_of, reading_floats, reads_floats
+from tceem_avalanche.formats.model_file import container
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import Component
-from tceem_avalanche.storage import model_file
 
 type ExpertFactory = Callable[[int], nn.Module]
 type ExpertFactories = ExpertFactory | Mapping[str, ExpertFactory] | None
@@ -25,14 +25,14 @@ def save(records: TaskSet, path: str | PathLike[str]) -> None:
     state = {field.name: getattr(records, field.name) for field in fields(records)}
     state["tasks"] = tuple(replace(task, expert=_weights(task.expert)) for task in records.tasks)
     state["readout"] = records.panel.readout
-    model_file.write(path, state)
+    container.write(path, state)
 
 
 def load(
     path: str | PathLike[str], factories: ExpertFactories, plugins: Iterable[type[Component]]
 ) -> TaskSet:
     with seeded("load"):  # building networks must not use up the caller's random numbers
-        state = model_file.read(path, plugins)
+        state = container.read(path, plugins)
         tasks = [replace(task, expert=_rebuilt(task, factories)) for task in state["tasks"]]
     for task, stored in zip(tasks, state["tasks"], strict=True):
         _require_kept(task, stored.expert)

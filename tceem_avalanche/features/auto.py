@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 
-from tceem_avalanche.data.images import SMALL_IMAGE
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.oriented import SecondOrder
 from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.features.pretrained import Timm, backbone_among
+from tceem_avalanche.formats.images.image_format import SMALL_IMAGE
 
 
 def input_kind(shape: tuple[int, ...]) -> str:

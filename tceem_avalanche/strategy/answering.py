@@ -10,13 +10,13 @@ from tceem_avalanche.data.answers import KeptAnswers
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.ensemble import inference
 from tceem_avalanche.ensemble.fusion import spread, without_never
 from tceem_avalanche.ensemble.inputs import as_samples
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.modules import Head
+from tceem_avalanche.inference import predicting
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.strategy.draft import Draft
 from tceem_avalanche.strategy.plugin_rules import steers_training
@@ -131,7 +131,7 @@ class Answering(SupervisedTemplate):
             return torch.zeros(len(self.mb_x), self._width(1), device=self.device).log_softmax(1)
         inputs = self._cursor.samples(self.mb_x) if self._cursor else self.mb_x
         self.mb_samples = as_samples(records, inputs, self.device)
-        self.mb_prediction = inference.predict(records, self.mb_samples, true_task=self.true_task)
+        self.mb_prediction = predicting.predict(records, self.mb_samples, true_task=self.true_task)
         log_probs = self.mb_prediction.log_probs
         known = torch.arange(log_probs.shape[1], device=self.device)
         return without_never(spread(log_probs, known, self._width(len(known))))

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.fitting import Expert, with_task
 from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.experts.first_pass import FirstPass
+from tceem_avalanche.learning.fitting import Expert, with_task
 
 
 @dataclass(eq=False)

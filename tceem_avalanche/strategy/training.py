@@ -14,12 +14,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import one_thread
-from tceem_avalanche.ensemble import fitting, merging
-from tceem_avalanche.ensemble.adapting import adaptation
-from tceem_avalanche.ensemble.fitting import Expert
+from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.fusion import spread, without_never
 from tceem_avalanche.ensemble.missing import completed, for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
@@ -31,6 +28,10 @@ from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import Head, as_one, freeze, ready_to_train
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.experts.training import EPOCHS, Training
+from tceem_avalanche.formats.input_format import is_table
+from tceem_avalanche.learning import fitting
+from tceem_avalanche.learning.adapting import adaptation
+from tceem_avalanche.learning.fitting import Expert
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.strategy import plugin_rules
 from tceem_avalanche.strategy.answering import Answering

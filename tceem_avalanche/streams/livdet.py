@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tceem_avalanche.data.folders import folder_domain, image_files
-from tceem_avalanche.data.labelled import Labelled
-from tceem_avalanche.data.manifest import read_manifest
-from tceem_avalanche.data.pad_labels import PAD_CLASSES, with_pad_labels
-from tceem_avalanche.data.records import TEST, TRAIN, Record, clean_name, split_name, words
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.formats.images.folders import folder_domain, image_files
+from tceem_avalanche.formats.images.manifest import read_manifest
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES, with_pad_labels
+from tceem_avalanche.formats.records import TEST, TRAIN, Record, clean_name, split_name, words
 from tceem_avalanche.options import Count, Names
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream

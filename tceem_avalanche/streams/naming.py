@@ -5,10 +5,10 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from tceem_avalanche.data.records import one_spelling
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.records import one_spelling
 from tceem_avalanche.streams.loading import source_of
 from tceem_avalanche.streams.reading import fingerprint, some_rows
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tceem_avalanche.data.labelled import Labelled
-from tceem_avalanche.data.pad_labels import PAD_CLASSES
-from tceem_avalanche.data.reading import read_domains
-from tceem_avalanche.data.records import TEST, TRAIN, VALIDATION, natural_order
-from tceem_avalanche.data.splitting import with_splits, without_leaks
 from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES
+from tceem_avalanche.formats.reading import read_domains
+from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, natural_order
+from tceem_avalanche.formats.splitting import with_splits, without_leaks
 from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.stream import Stream
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torchvision import datasets
 
-from tceem_avalanche.data.folders import folder_domain
 from tceem_avalanche.data.holdout import stratified_split
-from tceem_avalanche.data.labelled import Labelled
-from tceem_avalanche.data.records import TEST, TRAIN, Record, natural_order, words
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.images.folders import folder_domain
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.records import TEST, TRAIN, Record, natural_order, words
 from tceem_avalanche.options import Count, Index
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream

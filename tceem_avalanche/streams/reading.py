@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.formats import is_table
 from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.input_format import is_table
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import tensor_digest
 from tceem_avalanche.streams.loading import source_of

@@ -16,9 +16,9 @@ from avalanche.benchmarks.utils.classification_dataset import (
 from torch import Tensor
 
 from tceem_avalanche.data.holdout import stratified_split
-from tceem_avalanche.data.pad_labels import PAD_CLASSES
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.options import Count
 
 VALIDATION_SHARE = 0.15

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from tceem_avalanche.data.pad_labels import PAD_CLASSES
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.data.synthetic_iris import BONA_FIDE, SENSORS, draw, mixed_kinds
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.options import Count, Index
 from tceem_avalanche.streams.stream import Stream
 

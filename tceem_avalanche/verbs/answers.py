@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.formats import input_format
-from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.overlap import overlaps
-from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
-from tceem_avalanche.data.records import name_key, one_spelling
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import unknown_name
+from tceem_avalanche.formats.input_format import input_format
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
+from tceem_avalanche.formats.records import name_key, one_spelling
 
 #: Names that say which of two classes is the one to detect, or which is not.
 _ALARMS = "attack defect defective faulty fault bad anomaly abnormal fraud spam positive yes true 1"

@@ -4,7 +4,7 @@ import warnings
 from os import PathLike
 from pathlib import Path
 
-from tceem_avalanche.ensemble.combining import combined
+from tceem_avalanche.editing.combining import combined
 from tceem_avalanche.ensemble.model import LOST_THRESHOLDS, ExpertEnsemble
 from tceem_avalanche.errors import TceemWarning
 from tceem_avalanche.files import located, require_not_among

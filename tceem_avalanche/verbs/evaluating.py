@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche import metrics
-from tceem_avalanche.data.reading import evaluation_data
 from tceem_avalanche.ensemble.operating_point import log_odds
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import replacing
+from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.report.evaluation import evaluation_page, evaluation_tables
 from tceem_avalanche.report.formats import to_markdown
 from tceem_avalanche.verbs.answers import Answers, alarm_class

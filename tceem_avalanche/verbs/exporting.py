@@ -16,7 +16,7 @@ def export_onnx(ensemble: Model, path: str | PathLike[str]) -> None:
         require_not_among(Path(path), [located(ensemble)])
 
     # Only here, so that a mistake is found without torch.
-    from tceem_avalanche.ensemble import export
+    from tceem_avalanche.formats.onnx import export
     from tceem_avalanche.verbs.files import opened
 
     export.export_onnx(opened(ensemble), path)

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from tceem_avalanche import options as text_options
-from tceem_avalanche.data.labelled import Labelled
-from tceem_avalanche.data.reading import is_default_name, training_data
-from tceem_avalanche.data.records import name_key
 from tceem_avalanche.devices import checked_device
-from tceem_avalanche.ensemble import merging
+from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.reading import is_default_name, training_data
+from tceem_avalanche.formats.records import name_key
 from tceem_avalanche.verbs.files import Model, as_data, locked
 from tceem_avalanche.verbs.lesson import Lesson
 from tceem_avalanche.verbs.parts import with_parts

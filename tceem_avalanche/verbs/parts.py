@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from tceem_avalanche import options as text_options
-from tceem_avalanche.data.images import SMALL_IMAGE
 from tceem_avalanche.ensemble.backbones import backbone_options, filled, pretrained_parts
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.auto import Auto
+from tceem_avalanche.formats.images.image_format import SMALL_IMAGE
 from tceem_avalanche.verbs.lesson import Lesson
 
 _KEPT = "A model keeps its selector and image size. Leave out --selector and --size."

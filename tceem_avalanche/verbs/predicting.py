@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tceem_avalanche.ensemble.prediction_csv import prediction_frame
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.verbs.files import Model, opened
+from tceem_avalanche.verbs.prediction_rows import prediction_frame
 
 
 def predict(model: Model, inputs: Any, *, probabilities: bool = False, **options: Any) -> Any:

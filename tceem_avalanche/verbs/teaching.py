@@ -3,15 +3,10 @@
 from dataclasses import replace
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.formats import input_format, is_table
-from tceem_avalanche.data.labelled import Labelled
 from tceem_avalanche.data.overlap import tally
-from tceem_avalanche.data.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble import fitting, inference, merging
-from tceem_avalanche.ensemble.adapting import adaptation
+from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
-from tceem_avalanche.ensemble.fitting import Expert
 from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.missing import for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
@@ -23,6 +18,13 @@ from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.formats.input_format import input_format, is_table
+from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
+from tceem_avalanche.inference import predicting
+from tceem_avalanche.learning import fitting
+from tceem_avalanche.learning.adapting import adaptation
+from tceem_avalanche.learning.fitting import Expert
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.verbs.answers import learners_of
 from tceem_avalanche.verbs.lesson import Lesson
@@ -140,7 +142,7 @@ def _trial(
         whose, wrong = "Its expert's held-out", expert.error_on(held_out)
     else:
         trial = fitting.with_task(records, name, rest.at_most(_TRIAL_ROWS), expert, seed)
-        found = inference.predict(trial, held_out).labels
+        found = predicting.predict(trial, held_out).labels
         whose, wrong = "Held-out", float((found != held_out.labels).float().mean())
     return f"{whose} accuracy: {100 * (1 - wrong):.1f}% of {len(held_out)}."
 

@@ -3,12 +3,12 @@
 import warnings
 from typing import Any
 
-from tceem_avalanche.data.reading import evaluation_data
-from tceem_avalanche.data.records import VALIDATION, name_key
 from tceem_avalanche.ensemble import operating_point
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.formats.reading import evaluation_data
+from tceem_avalanche.formats.records import VALIDATION, name_key
 from tceem_avalanche.options import require_share
 from tceem_avalanche.verbs.answers import Answers, alarm_class
 from tceem_avalanche.verbs.files import Model, as_data, editing

@@ -14,8 +14,8 @@ from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data import cache as accounts
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.disk_cache import DiskCache
-from tceem_avalanche.data.images import ImageFiles
 from tceem_avalanche.features import pretrained
+from tceem_avalanche.formats.images.image_format import ImageFiles
 
 BACKBONE = "timm/test_vit:pretrained=false"
 

@@ -7,9 +7,9 @@ from toys import WIDTH
 
 from tceem_avalanche import ExpertEnsemble, Samples
 from tceem_avalanche.ensemble.familiarity import Familiarities, Familiarity, Ranks
-from tceem_avalanche.ensemble.fitting import Expert, with_task
 from tceem_avalanche.ensemble.preconditions import ShiftAtMost
 from tceem_avalanche.experts.architectures import NoExpert
+from tceem_avalanche.learning.fitting import Expert, with_task
 
 DIGITS = load_digits()
 IMAGES, LABELS = torch.tensor(DIGITS.images[:, None] / 16).float(), torch.tensor(DIGITS.target) % 2

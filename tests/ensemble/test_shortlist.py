@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from toys import blobs, inputs_of, outputs, strategy, trained
 
 from tceem_avalanche import ExpertEnsemble, Samples
-from tceem_avalanche.ensemble.export import export_onnx
-from tceem_avalanche.ensemble.fitting import Expert, with_task
 from tceem_avalanche.experts.architectures import NoExpert
+from tceem_avalanche.formats.onnx.export import export_onnx
+from tceem_avalanche.learning.fitting import Expert, with_task
 from tceem_avalanche.selectors.subspace import Subspace
 
 TASKS = 16

@@ -16,9 +16,9 @@ from torch import nn
 from toys import blobs, inputs_of, signal_network, small_model, stateful_model, strategy, trained
 
 from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
+from tceem_avalanche.formats.model_file import schema
+from tceem_avalanche.formats.model_file.container import checksum
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
-from tceem_avalanche.storage import schema
-from tceem_avalanche.storage.model_file import checksum
 from tceem_avalanche.streams.standard import split_digits
 
 STREAM = blobs(noise=2)

@@ -10,7 +10,6 @@ from toys import trained
 from tceem_avalanche import ExpertEnsemble, Samples, TceemError, combine, export_onnx, learn
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import full_precision
-from tceem_avalanche.ensemble import adapting
 from tceem_avalanche.ensemble.fusion import NEVER
 from tceem_avalanche.ensemble.leads import Leads
 from tceem_avalanche.errors import TceemWarning
@@ -18,6 +17,7 @@ from tceem_avalanche.experts.adapters import Adapted, Adapter, Tail
 from tceem_avalanche.experts.architectures import AutoExpert
 from tceem_avalanche.features import pretrained
 from tceem_avalanche.features.pretrained import Timm
+from tceem_avalanche.learning import adapting
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.stream import Stream
 

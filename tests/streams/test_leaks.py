@@ -3,8 +3,8 @@ from PIL import Image
 from toys import write_images
 
 from tceem_avalanche import TceemError
-from tceem_avalanche.data.reading import evaluation_data, training_data
-from tceem_avalanche.data.splitting import COPIES, SUBJECTS
+from tceem_avalanche.formats.reading import evaluation_data, training_data
+from tceem_avalanche.formats.splitting import COPIES, SUBJECTS
 from tceem_avalanche.streams.catalogue import stream_specs
 
 

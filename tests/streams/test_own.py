@@ -4,8 +4,8 @@ import pytest
 from toys import write_images
 
 from tceem_avalanche import TceemError, make_stream
-from tceem_avalanche.data.images import ImageFiles
-from tceem_avalanche.data.reading import training_data
+from tceem_avalanche.formats.images.image_format import ImageFiles
+from tceem_avalanche.formats.reading import training_data
 from tceem_avalanche.streams.catalogue import stream_specs
 
 

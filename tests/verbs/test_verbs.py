@@ -20,8 +20,8 @@ from tceem_avalanche import (
     learn,
     threshold,
 )
-from tceem_avalanche.ensemble import export
 from tceem_avalanche.errors import TceemWarning
+from tceem_avalanche.formats.onnx import export
 from tceem_avalanche.verbs.thresholds import remove_thresholds
 
 SMALL = {"expert": "mlp:hidden=8", "epochs": 4}

@@ -1,0 +1,1 @@
+"""Users' files and ours: images, tables, the model file and ONNX."""

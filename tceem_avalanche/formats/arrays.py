@@ -1,0 +1,117 @@
+"""Inputs that a caller holds as an array or tensor."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tceem_avalanche.data.samples import require_finite
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.input_format import ArrayFormat, Format
+from tceem_avalanche.formats.records import numbered
+from tceem_avalanche.formats.roles import checked_roles
+from tceem_avalanche.formats.table_rows import TableRows
+from tceem_avalanche.formats.tables.cells import Column, number_text
+from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind
+from tceem_avalanche.formats.tables.table_files import Columns
+from tceem_avalanche.formats.tables.table_format import TableFormat, quoted
+
+
+def as_tensor(inputs: Any) -> Tensor:
+    try:
+        # A copy only of an array that torch cannot share, such as one that is read-only.
+        array = (
+            inputs if isinstance(inputs, Tensor) else np.require(inputs, requirements=["C", "W"])
+        )
+        return torch.as_tensor(array)
+    except (TypeError, ValueError) as error:
+        raise TceemError(
+            f"The inputs are not an array of numbers ({error}). Give text columns in a DataFrame."
+        ) from None
+
+
+def as_columns(inputs: Tensor, shape: TableFormat | None = None) -> Columns:
+    """An array (n, d) as a table with the columns 0, 1, 2..., which `shape` must be made for."""
+    names = list(map(str, range(inputs.shape[-1]))) if inputs.ndim == 2 else []
+    if shape and shape.names != list(map(str, range(len(shape.names)))):
+        raise TceemError(
+            f"This model matches columns by name: {quoted(shape.names)}. Give it a DataFrame."
+        )
+    if shape and shape.names != names:
+        raise TceemError(
+            f"This model takes an array (n, {len(shape.names)}), not {tuple(inputs.shape)}."
+        )
+    values = inputs.detach().cpu().double().numpy()
+    columns = {name: Column(values[:, i]) for i, name in enumerate(names)}
+    return Columns("The array", columns, np.arange(len(inputs)))
+
+
+def read_arrays(inputs: Any, labels: Any) -> tuple[ArrayRows, dict[str, list[str]]]:
+    """The inputs, and the cells of the label."""
+    rows = ArrayRows(as_tensor(inputs).detach().cpu())
+    labels = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if rows.tensor.ndim < 2 or not len(rows.tensor) or labels.shape != rows.tensor.shape[:1]:
+        raise TceemError(
+            f"The inputs have the shape {tuple(rows.tensor.shape)} and the labels {labels.shape}. "
+            "Give n inputs as (n, ...), and one class for each as (n,)."
+        )
+    cells = [number_text(c) if isinstance(c, float) else str(c) for c in labels.tolist()]
+    return rows, checked_roles({"label": cells}, rows.place)
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayRows:
+    """The inputs of a `Labelled` that holds an array. Rows of floats are a table."""
+
+    noun: ClassVar[str] = "samples"
+    tensor: Tensor
+
+    @property
+    def _is_table(self) -> bool:
+        return self.tensor.ndim == 2 and self.tensor.is_floating_point()
+
+    def _table(self, shape: TableFormat | None = None) -> TableRows:
+        table = as_columns(self.tensor, shape)
+        return TableRows(table, dict.fromkeys(table.by_name, Kind(NUMBER)), table.lines)
+
+    def place(self, row: int) -> str:
+        return f"Sample {row}"
+
+    def subset(self, rows: np.ndarray) -> ArrayRows:
+        return ArrayRows(self.tensor[rows])
+
+    def digests(self) -> list[Any]:
+        rows = self.tensor.flatten(1).contiguous().view(torch.uint8).numpy()
+        return [hashlib.sha256(row.data).hexdigest() for row in rows]
+
+    def copies(self) -> np.ndarray:
+        return self._table().copies() if self._is_table else numbered(self.digests())
+
+    def new_format(self, side: int | None, colour: bool, rows: np.ndarray) -> Format:
+        if side:
+            raise TceemError("The size is that of image files. Resize an array yourself.")
+        if not self._is_table:
+            return ArrayFormat(tuple(self.tensor.shape[1:]))
+        if self.tensor.dtype == torch.float64:
+            return self._table().new_format(side, colour, rows)
+        return TableFormat([{"name": str(i), "kind": NUMBER} for i in range(self.tensor.shape[1])])
+
+    def completed(self, known: Format, domains: list[np.ndarray]) -> Format:
+        if isinstance(known, TableFormat):
+            return self._table(known).completed(known, domains)
+        return known
+
+    def read(self, shape: Format) -> Tensor:
+        if isinstance(shape, TableFormat):
+            return self._table(shape).read(shape)
+        inputs = self.tensor.float() if self.tensor.is_floating_point() else self.tensor
+        return require_finite(in_colour(inputs, shape.shape))
+
+
+def in_colour(inputs: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Grey images with three channels, if `shape` has them. Other inputs as they are."""
+    is_grey = len(shape) == 3 and shape[0] == 3 and inputs.shape[1:] == (1, *shape[1:])
+    return inputs.expand(-1, *shape) if is_grey else inputs

@@ -1,0 +1,210 @@
+"""Image files as tensors in [0, 1]."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from tceem_avalanche.data.looks import looks
+from tceem_avalanche.data.samples import LazyInputs
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.images.decoding import (
+    BACKGROUND,
+    IRIS_MARGIN,
+    Bands,
+    UnreadableError,
+    decoded,
+)
+from tceem_avalanche.formats.images.depth import FULL_RANGES, Ranges, value_range
+from tceem_avalanche.formats.records import Iris, Record
+
+PHOTO_SIDE = 224
+SMALL_IMAGE = 64
+_THREADS_FROM_BYTES = 8192
+_FILTER = Image.Resampling.BILINEAR
+_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """The shape to which every image is brought, and how values in [0, 1] are then normalised."""
+
+    channels: int
+    height: int
+    width: int
+    mean: float | Sequence[float] = 0.0
+    std: float | Sequence[float] = 1.0
+    #: Black and white for images of more than 8 bits.
+    ranges: Ranges = field(default_factory=lambda: FULL_RANGES)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.channels, self.height, self.width
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        return {"mean": self.mean, "std": self.std, "ranges": self.ranges}
+
+    @property
+    def draft(self) -> int:
+        """The side down to which a JPEG may be decoded at a reduced scale."""
+        return 2 * max(self.width, self.height)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """What `decode` does, for a program without this package."""
+        return {
+            "kind": "image",
+            "jpeg_draft": [self.draft, self.draft],
+            "exif_transpose": True,
+            "iris_margin": IRIS_MARGIN,
+            "background": BACKGROUND,
+            "mode": "L" if self.channels == 1 else "RGB",
+            "resize": [self.width, self.height],
+            "filter": _FILTER.name,
+            "scale": 255,
+            **self.preprocessing,
+        }
+
+    def read(self, record: Record) -> Tensor:
+        return self.decode(record.path, record.iris)
+
+    def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
+        """`source` is a path, bytes or a PIL image. Raises `UnreadableError`."""
+        image = decoded(source, self._narrowed, iris, self.draft)
+        black, white = 0.0, 255.0
+        if image.extent:
+            try:
+                black, white = value_range(image.extent, self.ranges)
+            except TceemError as error:
+                raise UnreadableError(str(error)) from None
+        if image.white_is_zero:
+            black, white = white, black
+        bands = map(_joined, zip(*image.strips, strict=True))
+        resized = [band.resize((self.width, self.height), _FILTER) for band in bands]
+        # NumPy, not torch: this runs in many threads, each of which would start torch's own.
+        return self._scaled(np.dstack([np.asarray(band) for band in resized]), black, white)
+
+    def stacked(self, images: Sequence[Any]) -> Tensor:
+        """Arrays of bytes, (height, width) or (height, width, 3), as `decode` would give them."""
+        batch = torch.empty(len(images), *self.shape)
+        for row, pixels in zip(batch, images, strict=True):
+            if pixels.ndim == 3 and self.channels == 1:
+                pixels = np.asarray(Image.fromarray(pixels).convert("L"))
+            row.copy_(self._scaled(np.atleast_3d(pixels), 0, 255))
+        return batch
+
+    def _scaled(self, values: np.ndarray, black: float, white: float) -> Tensor:
+        if values.shape[2] > self.channels:
+            values = values @ _LUMA[:, None]
+        values = np.broadcast_to(values.transpose(2, 0, 1), self.shape)
+        scaled = np.subtract(values, black, dtype=np.float32, order="C")
+        scaled /= np.float32(white - black)
+        scaled.clip(0, 1, out=scaled)
+        if (self.mean, self.std) != (0, 1):
+            scaled -= np.reshape(self.mean, (-1, 1, 1))
+            scaled /= np.reshape(self.std, (-1, 1, 1))
+        return torch.from_numpy(scaled)
+
+    def _narrowed(self, bands: Bands) -> Bands:
+        """Pillow too resizes the width first, so the strips give exactly what the whole would."""
+        if self.channels == 1 and bands[0].mode == "RGB":
+            bands = [bands[0].convert("L")]
+        return [band.resize((self.width, band.height), _FILTER) for band in bands]
+
+
+def _joined(strips: Sequence[Image.Image]) -> Image.Image:
+    return (
+        strips[0] if len(strips) == 1 else Image.fromarray(np.vstack(list(map(np.array, strips))))
+    )
+
+
+def decode_all[T](decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
+    """`decode` of each record in order. Threads help only where decoding outweighs Python."""
+    sizes = [record.path.stat().st_size for record in records[:8] if os.path.isfile(record.path)]
+    if max(sizes, default=0) < _THREADS_FROM_BYTES:
+        yield from map(decode, records)
+        return
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        for start in range(0, len(records), 256):
+            yield from pool.map(decode, records[start : start + 256])
+
+
+def one_ahead[T](read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+    """`read` of each batch. The next is decoded while the caller works on this one."""
+    with ThreadPoolExecutor(1) as pool:
+        started = (pool.submit(read, batch) for batch in batches)
+        for current, _ in pairwise(chain(started, [None])):
+            yield current.result()  # type: ignore[union-attr]
+
+
+class ImageFiles(LazyInputs):
+    """Images that are decoded when they are asked for."""
+
+    def __init__(self, records: list[Record], digests: list[str], shape: ImageFormat) -> None:
+        self.records, self.digests, self.shape = records, digests, shape
+        self._looks = np.full((len(records), 3), np.nan, np.float32)
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self._read(self.records[index])
+
+    def read(self, rows: list[int]) -> Tensor:
+        """These images as one batch."""
+        batch = torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
+        if np.isnan(self._looks[rows]).any():  # now they cost far less than decoding again
+            self._looks[rows] = looks(batch).numpy()
+        return batch
+
+    def known_looks(self, rows: Tensor) -> Tensor | None:
+        known = self._looks[rows.numpy()]
+        return None if np.isnan(known).any() else torch.from_numpy(known)
+
+    def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
+        return one_ahead(self.read, batches)
+
+    def _read(self, record: Record) -> Tensor:
+        try:
+            return self.shape.read(record)
+        except UnreadableError as error:
+            raise TceemError(f"Cannot read {record} ({error}).") from None
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.shape} {' '.join(self.digests)}"
+
+    @cached_property
+    def digest(self) -> str:
+        """From the files' bytes: the `fingerprint` sees a large JPEG at a reduced scale only."""
+        parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.records]
+        return repr((self.shape, parts))
+
+    def subset(self, rows: list[int]) -> ImageFiles:
+        records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]
+        return ImageFiles(records, digests, self.shape)
+
+    def loaded_if_small(
+        self, most_bytes: int = 2**28, pixels: Sequence[Any] = ()
+    ) -> ImageFiles | Tensor:
+        """Small images as one tensor, up to `most_bytes`; else these files.
+
+        `pixels` are the images' bytes at the format's size, if they are all at hand.
+        """
+        shape = self.shape
+        size = 4 * len(self) * shape.channels * shape.height * shape.width
+        if max(shape.height, shape.width) > SMALL_IMAGE or size > most_bytes:
+            return self
+        if len(pixels) == len(self):
+            return shape.stacked(pixels)
+        return torch.stack(list(decode_all(self._read, self.records)))

@@ -1,0 +1,92 @@
+"""How files become the inputs of a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.images.image_format import ImageFormat
+from tceem_avalanche.formats.tables.table_format import TableFormat, column_key, quoted
+
+
+@dataclass(frozen=True)
+class ArrayFormat:
+    """Inputs that the caller prepares, so that no file can be read for them."""
+
+    shape: tuple[int, ...]
+    preprocessing: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        return {"kind": "array", **self.preprocessing}
+
+
+Format = ImageFormat | TableFormat | ArrayFormat
+
+
+def is_table(preprocessing: Mapping[str, Any]) -> bool:
+    """Whether a model or `Source` takes rows of a table, where NaN is a missing value."""
+    return "columns" in preprocessing
+
+
+def input_format(shape: Sequence[int], preprocessing: Mapping[str, Any]) -> Format:
+    """The format of a model with this `input_shape` and `preprocessing`."""
+    if is_table(preprocessing):
+        return TableFormat(**preprocessing)
+    if len(shape) == 3 and shape[0] in (1, 3) and preprocessing:
+        return ImageFormat(shape[0], shape[1], shape[2], **preprocessing)
+    return ArrayFormat(tuple(shape), dict(preprocessing))
+
+
+def required[F](kind: type[F], shape: Format) -> F:
+    """`shape`, if a model with it can read the data that `kind` is for."""
+    if isinstance(shape, kind):
+        return shape
+    given = "image files" if kind is ImageFormat else "a table"
+    if not isinstance(shape, ArrayFormat):
+        raise TceemError(f"This model takes {_described(shape)}, not {given}. Use another model.")
+    if kind is ImageFormat and len(shape.shape) == 3 and shape.shape[0] in (1, 3):
+        raise TceemError(
+            "This model was trained in Python, and does not say how image files become its "
+            'inputs. Set ensemble.preprocessing = {"mean": 0, "std": 1} and save it again.'
+        )
+    raise TceemError(
+        f"This model takes {_described(shape)}, not {given}. Give it those, in Python."
+    )
+
+
+def combined(first: Format, second: Format) -> Format:
+    """The format under which the domains of two models read as they did."""
+    if first == second:
+        return first
+    if isinstance(first, TableFormat) and isinstance(second, TableFormat):
+        own, other = (
+            [
+                ({**column, "name": column_key(column["name"])}, column["name"])
+                for column in f.columns
+            ]
+            for f in (first, second)
+        )
+        if len(own) == len(other) and all(a[0] == b[0] for a, b in zip(own, other, strict=True)):
+            return first
+        shared = [a for a, _ in own if any(a == b for b, _ in other)]
+        differing = dict.fromkeys(name for column, name in own + other if column not in shared)
+        raise TceemError(
+            f"The models differ in the columns {quoted(differing)}: one lacks them, or reads them "
+            "otherwise. Learn the data into one model."
+        )
+    if isinstance(first, ImageFormat) and isinstance(second, ImageFormat):
+        ranges = {**second.ranges, **first.ranges}
+        if replace(first, ranges=ranges) == replace(second, ranges={**ranges, **second.ranges}):
+            return replace(first, ranges=ranges)
+    one, two = (
+        _described(shape) + (f" with {shape.preprocessing}" if type(first) is type(second) else "")
+        for shape in (first, second)
+    )
+    raise TceemError(f"One model takes {one}, and another {two}. Learn the data into one model.")
+
+
+def _described(shape: Format) -> str:
+    if isinstance(shape, TableFormat):
+        return "a table"
+    return f"{'images' if isinstance(shape, ImageFormat) else 'tensors'} of the shape {shape.shape}"

@@ -1,0 +1,128 @@
+"""A user's labelled data, whether images, the rows of a table or an array."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from tceem_avalanche.data.source import Source
+from tceem_avalanche.formats.image_list import ImageList
+from tceem_avalanche.formats.input_format import Format
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
+from tceem_avalanche.formats.records import TRAIN, Record, name_key, numbered, one_spelling
+
+_COLUMNS = "label", "domain", "split", "subject", "attack_type"
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """Inputs, and for each a text in every other field. The text is empty where none is given."""
+
+    #: An `ImageList`, `TableRows` or `ArrayRows`.
+    inputs: Any
+    label: np.ndarray
+    domain: np.ndarray
+    split: np.ndarray
+    subject: np.ndarray
+    attack_type: np.ndarray
+
+    @classmethod
+    def of(cls, inputs: Any, columns: Mapping[str, Sequence[str]]) -> Labelled:
+        """Names that are the same get one spelling. `columns` needs only a label."""
+
+        def spelled(cells: Sequence[str]) -> np.ndarray:
+            spelling = one_spelling(cells)
+            return np.array([spelling[cell] for cell in cells], dtype=object)
+
+        blank = np.full(len(columns["label"]), "", dtype=object)
+        return cls(inputs, *(spelled(columns[n]) if n in columns else blank for n in _COLUMNS))
+
+    @classmethod
+    def of_images(cls, records: Sequence[Record]) -> Labelled:
+        columns = {name: [getattr(record, name) for record in records] for name in _COLUMNS}
+        return cls.of(ImageList(records), columns)
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def subset(self, rows: np.ndarray) -> Labelled:
+        if len(rows) == len(self) and (np.diff(rows) == 1).all():
+            return self
+        return Labelled(self.inputs.subset(rows), *(getattr(self, n)[rows] for n in _COLUMNS))
+
+    @property
+    def classes(self) -> list[str]:
+        return list(dict.fromkeys(self.label))
+
+    @property
+    def digest(self) -> str:
+        """Of the inputs and their labels, in any order of rows."""
+        keys = {label: name_key(label) for label in self.classes}
+        rows = sorted(zip(self.inputs.digests(), map(keys.get, self.label), strict=True))
+        return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+    @property
+    def is_training(self) -> np.ndarray:
+        return (self.split == TRAIN) | (self.split == "")
+
+    def domain_rows(self, chosen: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The rows of each domain in order of appearance, among those of the mask `chosen`."""
+        rows = np.arange(len(self)) if chosen is None else np.flatnonzero(chosen)
+        numbers = numbered(self.domain[rows])
+        parts = np.split(rows[numbers.argsort(kind="stable")], np.bincount(numbers).cumsum()[:-1])
+        return {self.domain[part[0]]: part for part in parts if len(part)}
+
+    def rows_of(self, domain: str) -> np.ndarray | None:
+        return {name_key(n): rows for n, rows in self.domain_rows().items()}.get(name_key(domain))
+
+    @property
+    def looks_like_pad(self) -> bool:
+        return are_pad_labels(self.classes, any(self.attack_type))
+
+    def as_pad(self, attacks: Iterable[str] = ()) -> Labelled:
+        """Labelled with `PAD_CLASSES`. `attacks` are further names of attack types."""
+        numbers = numbered(zip(self.label, self.attack_type, strict=True))
+        pairs = [
+            pad_label(self.label[row], self.attack_type[row], attacks, self.inputs.place(row))
+            for row in np.unique(numbers, return_index=True)[1]
+        ]
+        label, attack_type = np.array(pairs, dtype=object)[numbers].T
+        return replace(self, label=label, attack_type=attack_type)
+
+    def groups(self) -> np.ndarray | None:
+        """Equal numbers for the rows that a subject or a copy links. None if none are linked."""
+        groups = self.inputs.copies()
+        if len(named := np.flatnonzero(self.subject != "")):
+            from scipy.sparse import coo_array, csgraph
+
+            subjects = len(self) + numbered(self.subject[named])
+            links = coo_array(
+                (np.ones(len(named)), (groups[named], subjects)), (2 * len(self),) * 2
+            )
+            groups = numbered(csgraph.connected_components(links)[1][groups].tolist())
+        return groups if np.bincount(groups).max() > 1 else None
+
+    def format_for(self, known: Any, size: int | None = None, colour: bool = True) -> Format:
+        """How these inputs become tensors, for a new model or one with the format `known`.
+
+        `size` is a new model's image side. Without `colour`, small grey images get one channel.
+        """
+        known = known or self.inputs.new_format(size, colour, np.flatnonzero(self.is_training))
+        return self.inputs.completed(known, list(self.domain_rows(self.is_training).values()))
+
+    def source(
+        self, shape: Format, numbers: Mapping[str, int], groups: np.ndarray | None = None
+    ) -> Source:
+        """`numbers` are those of the classes. `groups` may stand in for these rows' own."""
+        inputs = self.inputs.read(shape)
+        groups = self.groups() if groups is None else groups
+        return Source(
+            inputs,
+            torch.tensor([numbers[label] for label in self.label]),
+            kinds=self.attack_type.tolist() if set(numbers) <= set(PAD_CLASSES) else None,
+            groups=None if groups is None else torch.from_numpy(groups),
+            preprocessing=shape.preprocessing,
+        )

@@ -1,0 +1,89 @@
+"""Every step from a released format to today's. They work on the file's JSON, before any object."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.formats.model_file.schema import Document
+
+
+def migrated(document: Document, tensors: dict[str, Tensor], version: int) -> Document:
+    for step in (_from_1, _from_2)[version - 1 :]:
+        step(document, tensors)
+    return document
+
+
+def _states(document: Document, group: str, name: str) -> Iterator[dict[str, Any]]:
+    return (r["state"] for r in document["components"] if r["plugin"] == [group, name])
+
+
+def _added(document: Document, part: str, **state: Any) -> dict[str, int]:
+    document["components"].append({"class": part, "plugin": ["parts", part], "state": state})
+    return {"component": len(document["components"]) - 1}
+
+
+def _from_1(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 2 gave `subspace` its clusters and outlines."""
+    for record in document["components"]:
+        # By its fields, so that a plugin which subclasses it is found too.
+        if {"rank", "prior", "balance"} <= (state := record["state"]).keys():
+            state |= {"clusters": 1, "shortlist": False, "outline": None}
+            state["mixtures"] = [None] * len(state.get("means", ()))
+
+
+def _from_2(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 3 moved each task's expert, extractor and in-domain model into its record."""
+    state, components = document["state"], document["components"]
+    state["readout"] = None
+    selector, count = state.pop("selector"), len(state["tasks"])
+    state["is_numbered"] = not state["recipe"]["dict"]  # only the command line wrote a recipe
+    routing = components[selector["component"]]
+    if routing["plugin"] == ["parts", "per-task"]:
+        models, extractors = routing["state"]["models"], routing["state"]["extractors"]
+        routing["state"], state["routing"] = {"selector": routing["state"]["template"]}, selector
+    else:
+        models, extractors = [None] * count, [state["features"]] * count
+        state["routing"] = _added(document, "pooled", selector=selector)
+    parts = zip(state["tasks"], state.pop("experts"), extractors, models, strict=True)
+    for reference, members, extractor, model in parts:
+        task = components[reference["component"]]["state"]
+        del task["width"]
+        task["expert"] = {"dict": [["members", members], ["as_floats", False]]}
+        task |= {"extractor": extractor, "in_domain": model, "standby": None}
+        task |= {"fillers": {"tuple": []}, "tallies": {"tuple": []}, "is_concealed": False}
+        task["statistics"] = {"tuple": []}
+        task |= {"merged": {"tuple": task["merged"]}, "origins": {"tuple": []}}
+        calibration = components[task["calibration"]["component"]]["state"]
+        calibration.setdefault("class_weight", 1.0)
+        calibration["error"] = None
+        quantiles = tensors[calibration.pop("quantiles")["tensor"]]
+        tests = [_familiarity(document, tensors, quantiles, task["size"])] if len(quantiles) else []
+        calibration["familiarities"] = {"tuple": tests}
+    for calibrated in _states(document, "fusions", "calibrated"):
+        calibrated["crowd"] = 0
+    for moments in _states(document, "parts", "moments"):
+        moments |= {name: {"array": moments[name]["tensor"]} for name in ("mean", "covariance")}
+    for name in "tuned", "paper":
+        for tuned in _states(document, "features", name):
+            tuned.pop("seed", None)
+    for record in components:
+        # By its fields, so that a plugin which subclasses one of them is found too.
+        if {"model", "size", "pretrained", "normalise"} <= (timm := record["state"]).keys():
+            timm["interpolation"] = "bilinear"
+            if "shape" not in timm:  # the features, and not the expert
+                named = ["model", "size", "pretrained"]
+                timm |= {"middle": False, "precision": "fp32", "named": named}
+
+
+def _familiarity(
+    document: Document, tensors: dict[str, Tensor], quantiles: Tensor, size: int
+) -> dict[str, int]:
+    """The function that format 2 made of 101 quantiles, from a fifth of the task."""
+    key = f"knots-{len(tensors)}"
+    tensors[key], tensors["levels"] = quantiles[1:].clone(), torch.arange(1, 101) / 100
+    tables = {"knots": {"tensor": key}, "levels": {"tensor": "levels"}}
+    scale, count = float(quantiles[50] - quantiles[1]), min(1000, size // 5)
+    ranks = _added(document, "ranks", **tables, scale=scale, power=4.0, count=count)
+    return _added(document, "familiarity", ranks=ranks, look=None, look_ranks=None, is_tiny=False)

@@ -1,0 +1,206 @@
+"""The rows of a labelled table."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.input_format import Format, required
+from tceem_avalanche.formats.records import natural_order, numbered
+from tceem_avalanche.formats.roles import (
+    checked_roles,
+    find_roles,
+    flagged_split,
+    names_identifier,
+    names_label,
+    plain,
+    split_column,
+)
+from tceem_avalanche.formats.tables.cells import Column
+from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind, kind_of
+from tceem_avalanche.formats.tables.table_files import Columns, read_columns
+from tceem_avalanche.formats.tables.table_format import TableFormat, column_key, quoted
+from tceem_avalanche.progress import console
+
+#: Equal rows are copies if a table this long would hold fewer twins than this by chance.
+_CHANCE_TWINS = 0.05
+_TOTALS = "total", "totals", "grandtotal", "sum", "average", "mean"
+
+
+def read_table(source: Any) -> tuple[TableRows, dict[str, list[str]]]:
+    """The inputs of a file or DataFrame, and the cells of its label, domain, split and subject."""
+    table = read_columns(source, names_label)
+    headers = list(table.by_name)
+    roles = {role: headers[i] for role, i in find_roles(headers, table.name).items()}
+    if "label" not in roles:
+        raise TceemError(
+            f"{table.name} has no label column, only {quoted(headers)}. Head the column of "
+            "classes 'label'."
+        )
+    cells = {role: table.by_name[header].texts() for role, header in roles.items()}
+    rest = {header: table.by_name[header] for header in headers if header not in roles.values()}
+    if "split" not in roles and (found := _split(rest, table.name)):
+        cells["split"] = found[1]
+        del rest[found[0]]
+    described = checked_roles(cells, table.place)
+    labels = numbered(described["label"])
+    if len(labels) >= 100 and labels.max() > len(labels) / 2:
+        raise TceemError(
+            f"In {table.name}, most rows have a label of their own. A label is a class, not a "
+            "quantity or a name. Group the values into classes."
+        )
+    if plain(last := described["label"][-1]) in _TOTALS and (labels == labels[-1]).sum() == 1:
+        raise TceemError(f"{table.place(len(labels) - 1)} is a {last!r} row. Remove it.")
+    kinds = {header: kind_of(header, table, labels) for header in rest}
+    return TableRows(table, kinds, np.arange(len(labels))), described
+
+
+def _split(columns: Mapping[str, Column], source: str) -> tuple[str, list[str]] | None:
+    """Among measurements, a column of 0 and 1 is the split only if it is headed like is_test."""
+
+    def may_be_split(header: str, column: Column) -> bool:
+        if names_identifier(header):
+            return False
+        if not column.numbers()[1].any() or (column.distinct and flagged_split(header)):
+            name = plain(header)
+            is_flag = name.startswith("is") or name in ("train", "test", "holdout")
+            return is_flag and bool(flagged_split(header))
+        return True
+
+    found = split_column({h: c.texts() for h, c in columns.items() if may_be_split(h, c)}, source)
+    if found and flagged_split(found[0]) and not plain(found[0]).startswith("is"):
+        raise TceemError(
+            f"In {source}, {found[0]!r} may be an input or the split. Head it "
+            f"'is_{plain(found[0])}' if it is the split, or else by what it measures."
+        )
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class TableRows:
+    """The inputs of a `Labelled` that holds rows of a table."""
+
+    noun: ClassVar[str] = "rows"
+    table: Columns
+    #: Of every column that is not the label, domain, split or subject.
+    kinds: dict[str, Kind]
+    rows: np.ndarray
+
+    def place(self, row: int) -> str:
+        return self.table.place(self.rows[row])
+
+    def subset(self, rows: np.ndarray) -> TableRows:
+        return replace(self, rows=self.rows[rows])
+
+    def copies(self) -> np.ndarray:
+        """A number for each row, which its copies share.
+
+        Rows of a few coarse columns are often equal by chance, and those are no copies.
+        """
+        from pandas import factorize
+
+        numbers = factorize(self._hashes())[0]
+        twins = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
+        chance = np.full(len(twins), float(len(numbers)))
+        for header in self._inputs:
+            if not len(twins):
+                break
+            values = factorize(self._cell_hashes(header))[0]
+            chance *= (np.bincount(values)[values[twins]] - 1) / len(values)
+            twins, chance = twins[chance > _CHANCE_TWINS], chance[chance > _CHANCE_TWINS]
+        numbers[twins] = len(numbers) + twins
+        return factorize(numbers)[0]
+
+    def digests(self) -> list[Any]:
+        return self._hashes().tolist()
+
+    @property
+    def _inputs(self) -> list[str]:
+        headers = (header for header, kind in self.kinds.items() if kind.is_input)
+        return sorted(headers, key=lambda header: (natural_order(column_key(header)), header))
+
+    def _hashes(self) -> np.ndarray:
+        hashes = np.zeros(len(self.rows), dtype=np.uint64)
+        for header in self._inputs:
+            hashes = hashes * np.uint64(1_000_003) + self._cell_hashes(header)
+        return hashes
+
+    def _cell_hashes(self, header: str) -> np.ndarray:
+        from pandas.util import hash_array
+
+        column = self.table.by_name[header]
+        if self.kinds[header].name == NUMBER:
+            numbers = column.numbers(self.rows)[0]
+            return hash_array(np.where(np.isnan(numbers), np.nan, numbers + 0.0))  # one NaN, one 0
+        codes, texts = column.categories(self.rows)
+        return hash_array(np.array(texts, dtype=object))[codes]
+
+    def new_format(self, side: int | None, colour: bool, rows: np.ndarray) -> TableFormat:
+        """`rows` are those for training."""
+        if side:
+            raise TceemError("The size is that of images, and this is a table. Leave it out.")
+        if doubts := [kind.doubt for kind in self.kinds.values() if kind.doubt]:
+            raise TceemError(doubts[0])
+        unused = [f"{h!r} ({kind.name})" for h, kind in self.kinds.items() if not kind.is_input]
+        if not self._inputs:
+            raise TceemError(
+                f"{self.table.name} has no input{': not ' * bool(unused)}{', '.join(unused)}. Add "
+                "columns of numbers or categories, or a column 'path' that lists images."
+            )
+        if unused:
+            console.print(f"Note: not used as inputs: {', '.join(unused)}.")
+        columns = []
+        for header in self._inputs:
+            kind = self.kinds[header].name
+            within = _within_float32(self._finite(header, rows)) if kind == NUMBER else {}
+            columns.append({"name": header, "kind": kind, **within})
+        return TableFormat(columns)
+
+    def completed(self, shape: Format, domains: list[np.ndarray]) -> TableFormat:
+        """`shape`, if it can take all that these rows hold."""
+        known = required(TableFormat, shape)
+        headers = known.headers_in(self.table)
+        new = sorted(set(self._inputs) - set(headers))
+        # A few rows cannot show that a column is an identifier.
+        if new := [h for h in new if self.kinds[h].name == NUMBER or self._repeats(h)]:
+            raise TceemError(
+                f"{self.table.name} has columns that the model lacks: {quoted(new)}. Remove them, "
+                "or learn all domains into a new model."
+            )
+        rows = np.concatenate(domains)
+        for spec, header in zip(known.columns, headers, strict=True):
+            if spec["kind"] == NUMBER and len(values := self._finite(header, rows)) >= 20:
+                values = (values - spec.get("offset", 0)) / spec.get("scale", 1)
+                if 0 < values.std() < max(abs(values.mean()) * 2**-23, 1e-17):
+                    raise TceemError(
+                        f"In {self.table.name}, {header!r} varies too little, or lies too far from "
+                        "the model's first values, to be told apart. Check its unit, or remove it."
+                    )
+        return known
+
+    def _repeats(self, header: str) -> bool:
+        return len(np.unique(self.table.by_name[header].values)) < len(self.table.lines)
+
+    def _finite(self, header: str, rows: np.ndarray) -> np.ndarray:
+        values = self.table.by_name[header].numbers(self.rows[rows])[0]
+        return values[np.isfinite(values)]
+
+    def read(self, shape: Format) -> Tensor:
+        return required(TableFormat, shape).tensor(self.table, self.rows)
+
+
+def _within_float32(values: np.ndarray) -> dict[str, float]:
+    """A round offset and scale for numbers that float32 would blur or overflow; else nothing."""
+    if not len(values):
+        return {}
+    centre, spread = float(values.mean()), float(np.ptp(values))
+    offset = 0.0
+    if 1e-13 * abs(centre) < spread < 1e-3 * abs(centre):
+        offset = round(centre, -math.ceil(math.log10(10 * spread)))
+    size = float(abs(values - offset).max())
+    scale = 1.0 if not size or 1e-9 < size < 1e12 else 1e6 ** round(math.log10(size) / 6)
+    return {"offset": offset, "scale": scale} if (offset, scale) != (0, 1) else {}

@@ -1,0 +1,1 @@
+"""From one experience to one record."""
