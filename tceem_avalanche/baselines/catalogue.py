@@ -15,6 +15,7 @@ from torch import nn
 
 from tceem_avalanche.baselines import pretrained, regularisers, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
+from tceem_avalanche.baselines.trees import boosted_trees
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
 from tceem_avalanche.features.moments import require_square_fits
@@ -38,8 +39,9 @@ class Baseline:
     training: dict[str, Any] = field(default_factory=dict)
     #: Training settings of its own, where the user gives none.
     defaults: dict[str, Any] = field(default_factory=dict)
-    #: What it works on: the experiment's model, frozen features, or the timm backbone itself.
-    reads: Literal["model", "features", "backbone"] = "model"
+    #: What it works on: the experiment's model, frozen features, the timm backbone itself, or the
+    #: inputs as they are.
+    reads: Literal["model", "features", "backbone", "inputs"] = "model"
     #: Changes a transformer on the first experience, before its features are read.
     adapt: Callable[..., None] | None = None
 
@@ -196,4 +198,5 @@ BASELINES = {
     ),
     "l2p": Baseline(pretrained.l2p, defaults=pretrained.L2P_TRAINING, reads="backbone"),
     "expert-gate": Baseline(pretrained.expert_gate),
+    "boosted-trees": Baseline(boosted_trees, _SAMPLES, {"epochs": 1}, reads="inputs"),
 }

@@ -26,6 +26,11 @@ class ClosedForm(SupervisedTemplate):
         self.model.learn(samples.inputs, samples.labels)
 
 
+def closed_form(model: nn.Module, common: dict[str, Any]) -> ClosedForm:
+    """The strategy for `model`, which takes the place of the one among Avalanche's arguments."""
+    return ClosedForm(**common | {"model": model, "optimizer": None})
+
+
 class NearestMean(nn.Module):
     """The class whose mean over all experiences is nearest."""
 

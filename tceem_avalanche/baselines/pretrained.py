@@ -6,7 +6,8 @@ import torch
 from avalanche.training import Naive
 from torch import nn
 
-from tceem_avalanche.baselines import closed_form, prompts
+from tceem_avalanche.baselines import prompts
+from tceem_avalanche.baselines.closed_form import FeCAM, NearestMean, RandomRidge, closed_form
 from tceem_avalanche.baselines.expert_gate import ExpertGate
 from tceem_avalanche.baselines.schedule import schedule_of
 from tceem_avalanche.baselines.stepwise import Stepwise
@@ -30,25 +31,21 @@ def _sizes(stream: Stream) -> tuple[int, int]:
     return next(iter(stream.train.values()))[0][0].numel(), len(stream.classes)
 
 
-def _closed_form(model: nn.Module, common: dict[str, Any]) -> Any:
-    return closed_form.ClosedForm(**common | {"model": model, "optimizer": None})
-
-
 def ncm(stream: Stream, **common: Any) -> Any:
     """The nearest class mean of the frozen features."""
-    return _closed_form(closed_form.NearestMean(*_sizes(stream)), common)
+    return closed_form(NearestMean(*_sizes(stream)), common)
 
 
 def fecam(stream: Stream, shrinkage: Positive = 1.0, **common: Any) -> Any:
     """FeCAM: a Mahalanobis distance for each class, on the frozen features."""
     require_square_fits(torch.empty(1, _sizes(stream)[0]))
-    return _closed_form(closed_form.FeCAM(*_sizes(stream), shrinkage), common)
+    return closed_form(FeCAM(*_sizes(stream), shrinkage), common)
 
 
 def ranpac(stream: Stream, width: Count = 10_000, adapt: bool = True, **common: Any) -> Any:
     """RanPAC: adapters from the first experience, then ridge regression on random features."""
     require_square_fits(torch.empty(1, width))
-    return _closed_form(closed_form.RandomRidge(*_sizes(stream), width), common)
+    return closed_form(RandomRidge(*_sizes(stream), width), common)
 
 
 def adapt_to_first(network: nn.Module, stream: Stream, training: Training, device: str) -> None:

@@ -44,11 +44,16 @@ class BaselineBuilder:
 
     def build(self, expert: Architecture, features: Features | None, **common: Any) -> Built:
         baseline, inputs = self.baseline, self.inputs
-        inputs.standardise_table()
+        if baseline.reads != "inputs":
+            inputs.standardise_table()
         used: Architecture | None = None
         is_trained = True
         if baseline.reads == "model":
             used, model = self._model(expert, features)
+        elif baseline.reads == "inputs":
+            model, is_trained = nn.Linear(1, 1), False  # stands in; it has no network
+            if features is not None:
+                self._extract(features, rescale=False)
         else:
             self.training = self.training.over(baseline.defaults)
             is_named = features is not None

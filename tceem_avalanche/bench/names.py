@@ -12,7 +12,7 @@ from tceem_avalanche.errors import TceemError, unknown_name
 METHODS = (
     *("tceem", "direct", "naive", "joint", "cumulative", "ewc", "online-ewc", "si", "mas", "lwf"),
     *("gem", "agem", "replay", "gdumb", "der", "bic", "generative-replay", "slda", "ncm", "fecam"),
-    *("ranpac", "s-prompts", "l2p", "expert-gate"),
+    *("ranpac", "s-prompts", "l2p", "expert-gate", "boosted-trees"),
 )
 
 
