@@ -28,22 +28,22 @@ METHODS = {
 }
 
 
-def method(name: str, data: Data, experts: dict) -> Callable[[Case], Tensor]:
+def method(name: str, data: Data) -> Callable[[Case], Tensor]:
     if name == "default":
-        return methods.Ours(data, experts)
+        return methods.Ours(data)
     if name == "subspace + calibrated":
-        return methods.Ours(data, experts, selector="subspace", fusion="calibrated")
+        return methods.Ours(data, selector="subspace", fusion="calibrated")
     if name == "direct":
         return methods.Ours(data, fusion="direct")
     rivals = {"RanPAC": methods.ranpac, "SVM": methods.svm, "logistic": methods.logistic}
     return partial(rivals[name], data)
 
 
-def answers(name: str, data: Data, seed: int, validation: bool, experts: dict) -> pd.DataFrame:
+def answers(name: str, data: Data, seed: int, validation: bool) -> pd.DataFrame:
     """A row for each test sample of each case."""
     train, test = sets.split(data, seed, validation)
     every = [*sets.cases(data, train, test), *sets.small_classes(data, train, test)]
-    answer, tables = method(name, data, experts), []
+    answer, tables = method(name, data), []
     for number, case in enumerate([*every, Case("three parts", train, test)]):
         if case.situation not in METHODS[name]:
             continue
@@ -121,12 +121,10 @@ if __name__ == "__main__":
     tables, part = [], "validation" if arguments.validation else "test"
     for seed in range(arguments.seeds):
         for set_name in arguments.sets:
-            data, experts = sets.load(set_name, arguments.folder, arguments.out), {}
+            data = sets.load(set_name, arguments.folder, arguments.out)
             for name in arguments.methods:
                 file = arguments.out / f"{set_name} {part} {seed} {name}.csv.gz"
                 if not file.exists():
-                    answers(name, data, seed, arguments.validation, experts).to_csv(
-                        file, index=False
-                    )
+                    answers(name, data, seed, arguments.validation).to_csv(file, index=False)
                 tables.append(pd.read_csv(file).assign(data=set_name))
     report(pd.concat(tables))

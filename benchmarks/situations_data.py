@@ -15,7 +15,7 @@ from tceem_avalanche.features.base import as_features
 from tceem_avalanche.formats.images.image_format import PHOTO_SIDE, ImageFormat
 
 NAMES = ("office-caltech", "gas-drift", "solar-cells", "numerals")
-SITUATIONS = ("whole", "5 a class", "half", "unseen")
+SITUATIONS = ("whole", "5 a class", "half", "unseen", "30 each")
 
 
 @dataclass
@@ -98,6 +98,8 @@ def cases(data: Data, train: dict[int, Tensor], test: Tensor) -> Iterator[Case]:
     few = {d: first_of_each_class(data, rows, 5) for d, rows in train.items()}
     for first in train:
         yield Case("5 a class", few | {first: train[first]}, test[data.domains[test] != first])
+    for start in range(0, 90, 30):
+        yield Case("30 each", {d: rows.roll(-start)[:30] for d, rows in train.items()}, test)
     for parity in range(2):
         halves = {d: rows[(data.labels[rows] + d) % 2 == parity] for d, rows in train.items()}
         yield Case("half", halves, test)

@@ -11,13 +11,11 @@ from torch.nn import functional as F
 
 from tceem_avalanche import ExpertEnsemble
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.architectures import AutoExpert, LinearHead, NoExpert
-from tceem_avalanche.experts.loop import Loop
-from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.base import Features
-from tceem_avalanche.learning import fitting
+from tceem_avalanche.learning.draft import Draft
+from tceem_avalanche.learning.plain_loop import trained_in_plain_loop
 from tceem_avalanche.seeding import seeded
 
 
@@ -31,8 +29,8 @@ class Given(Features):
 class Ours:
     """With the command line's experts. Each record is made once, and serves many cases."""
 
-    def __init__(self, data: Data, experts: dict | None = None, **parts: str) -> None:
-        self.data, self.tasks, self.experts = data, {}, {} if experts is None else experts
+    def __init__(self, data: Data, **parts: str) -> None:
+        self.data, self.tasks = data, {}
         self.expert = LinearHead(Given()) if data.is_photos else AutoExpert()
         if parts.get("fusion") == "direct":
             self.expert = NoExpert()
@@ -45,26 +43,22 @@ class Ours:
     def __call__(self, case: Case) -> Tensor:
         count = 3 if case.situation == "three parts" else 1
         parts = [(d, rows[k::count]) for d, rows in case.train.items() for k in range(count)]
-        return self.learned(parts)(self.data.inputs[case.test]).exp()
+        return self.learned(parts)(self._samples(case.test)).exp()
 
     def _task(self, name: str, rows: Tensor):
         if (key := (name, *rows.tolist())) not in self.tasks:
-            samples = Samples(self.data.inputs[rows], self.data.labels[rows])
-            others = replace(self.base, tasks=tuple(t for t in self.base.tasks if t.name != name))
-            if key not in self.experts:
-                with seeded(0, name):
-                    self.experts[key] = self._trained(others, samples)
-            self.base = fitting.with_task(others, name, samples, self.experts[key], seed=0)
+            samples = self._samples(rows, self.data.labels[rows])
+            draft = Draft(replace(self.base, tasks=()), name, samples, self.expert, seed=0)
+            with seeded(0, name):
+                draft.prepare()
+                expert = draft.train(lambda: trained_in_plain_loop(draft, Training()))
+            self.base = draft.joined(expert)
             self.tasks[key] = self.base.tasks[-1]
         return self.tasks[key]
 
-    def _trained(self, records: TaskSet, samples: Samples) -> fitting.Expert:
-        architecture = fitting.prepared(records, self.expert, samples, seed=0)
-        training = Training().over(architecture.training)
-        network = ready_to_train(architecture(len(samples.classes)), samples)
-        loop = Loop(network, samples.classes, training.make_optimizer, training.batch, None)
-        loop.run(samples, training.epochs_for(len(samples)))
-        return fitting.Expert(freeze(network), samples.classes, architecture)
+    def _samples(self, rows: Tensor, labels: Tensor | None = None) -> Samples:
+        samples = Samples(self.data.inputs[rows], labels)
+        return samples.with_features(self.base.features, self.data.features[rows])
 
 
 def _standardised(data: Data, case: Case) -> tuple[Tensor, Tensor, Tensor]:

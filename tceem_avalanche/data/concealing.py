@@ -22,6 +22,19 @@ def row_marks(rows: Tensor) -> Tensor:
     return torch.cat([((part - rows[0]) * weights).sum(1) for part in rows.split(256)])
 
 
+def thinned(labels: Tensor, count: int) -> Tensor:
+    """The positions of about `count` rows at the most, in order. Only large classes lose any.
+
+    A class keeps all its rows, or half at most. Were it to lose a few, the mean of those would
+    follow from two stored means.
+    """
+    if len(labels) <= count:
+        return torch.arange(len(labels))
+    members = [torch.where(labels == label)[0] for label in labels.unique()]
+    each = max(count // len(members), 100)
+    return torch.cat([rows[:: -(-len(rows) // each)] for rows in members]).sort().values.cpu()
+
+
 def in_tiny_class(rows: Tensor, labels: Tensor) -> Tensor:
     """Whether each of `rows` (n, d) is in a class of too few different ones. Copies count once."""
     tiny = torch.zeros_like(labels, dtype=torch.bool)

@@ -4,13 +4,14 @@ import copy
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import torch
 from torch import Tensor
 
 from tceem_avalanche.data.answers import KeptAnswers
 from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.concealing import thinned
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.looks import looks
 from tceem_avalanche.errors import NoLabelsError, TceemError
@@ -76,6 +77,7 @@ class Samples:
     digest : gives a digest of the inputs, under which the cache may keep features on disk.
     held_out : other samples of the same task, which `split` then returns.
     groups : a number per sample. Those with equal numbers stay on one side of a split.
+    weights : how much each sample counts in training, (n,), if not all alike.
     """
 
     #: Where fitted models' answers about them are kept, if anywhere.
@@ -92,9 +94,11 @@ class Samples:
         digest: Callable[[], str] | None = None,
         held_out: Samples | None = None,
         groups: Tensor | None = None,
+        weights: Tensor | None = None,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
         self.held_out, self.groups = held_out, groups
+        self.weights = None if weights is None else weights.to(self.device)
         self._labels = None if labels is None else labels.to(self.device)
         self._cache, self.key, self._digest = cache, key, digest
         self._memo: dict[Hashable, Any] = {}
@@ -205,7 +209,9 @@ class Samples:
         return hashlib.sha256(f"{name} {self._digest()}".encode()).hexdigest()
 
     def with_inputs(self, inputs: Tensor) -> Samples:
-        return Samples(inputs, self._labels, held_out=self.held_out, groups=self.groups)
+        return Samples(
+            inputs, self._labels, held_out=self.held_out, groups=self.groups, weights=self.weights
+        )
 
     def with_features(self, extractor: Extractor, features: Tensor) -> Self:
         """These samples, for which `extractor` is taken to give `features`."""
@@ -223,10 +229,10 @@ class Samples:
             self._memo[key] = compute()
         return self._memo[key]
 
-    def split(self) -> tuple[Self, Samples]:
+    def split(self) -> tuple[Self, Self]:
         """A part to fit on, which has every class, and a held-out part, which may be empty."""
         if self.held_out is not None:
-            return self, self.held_out
+            return self, cast(Self, self.held_out)
         share = min(HELD_OUT_SHARE, HELD_OUT_LIMIT / len(self))
         rest, held = stratified_split(self.labels.cpu(), share, len(self), self.groups)
         if not len(held):  # such as a domain that is one subject, whose new inputs are that one's
@@ -247,17 +253,13 @@ class Samples:
         )
         part._labels = None if self._labels is None else self._labels[rows]
         part.groups = None if self.groups is None else self.groups[rows]
+        part.weights = None if self.weights is None else self.weights[rows]
         part._cache, part._memo, part.held_out = None, {}, None
         return part
 
     def at_most(self, count: int) -> Self:
         """About `count` of the samples at the most, in order. Only the large classes lose any."""
-        if len(self) <= count:
-            return self
-        members = [torch.where(self.labels == label)[0] for label in self.classes]
-        each = max(count // len(members), 100)
-        picked = [rows[:: -(-len(rows) // each)] for rows in members]
-        return self.subset(torch.cat(picked).sort().values)
+        return self if len(self) <= count else self.subset(thinned(self.labels, count))
 
     def chunks(self, size: int) -> Iterator[Self]:
         if torch.compiler.is_exporting() or len(self) <= size:
@@ -273,7 +275,7 @@ class Samples:
 
     def unlabelled(self) -> Self:
         view = copy.copy(self)
-        view._labels = view.held_out = view.groups = None
+        view._labels = view.held_out = view.groups = view.weights = None
         return view
 
 

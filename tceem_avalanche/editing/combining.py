@@ -39,7 +39,10 @@ def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
     # Models that grew from one ancestor hold some records twice.
     held = {_identity(task) for task in records.tasks}
     named = (replace(t, name=spelling[t.name]) for t in more.tasks)
-    tasks = (*records.tasks, *(task for task in named if _identity(task) not in held))
+    for task in named:
+        if _identity(task) not in held:
+            records = records.extended(task)
+    tasks = records.tasks
     for task in filter(lambda task: task.merged, tasks):
         others = {n for t in tasks if t.name != task.name for n in (t.name, *t.merged)}
         if twice := others.intersection(task.merged):
@@ -47,7 +50,7 @@ def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
                 f"{twice.pop()!r} is in one model, and is a part of the merged domain "
                 f"{task.name!r} in another. Forget it in one of them first."
             )
-    return replace(records, tasks=tasks)
+    return records
 
 
 def _identity(task: Task) -> tuple[Any, ...]:

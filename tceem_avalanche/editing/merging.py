@@ -77,6 +77,8 @@ def merged(
         for task, now in zip(tasks, columns, strict=True)
         for domain, before, statistics in task.statistics
     )
+    counts = torch.zeros(len(seen), device=seen.device)
+    counts.index_add_(0, torch.cat(columns), torch.cat([t.class_counts for t in tasks]).float())
     extractors = [task.extractor for task in tasks]
     aliases = dict.fromkeys(part for task in tasks for part in (task.name, *task.merged))
     joined = Task(
@@ -87,6 +89,9 @@ def merged(
         classes=classes,
         outputs=len(classes),
         seen=seen,
+        class_counts=counts,
+        number=records.last_numbers.get(name, 0) + 1,
+        is_balanced=all(task.is_balanced for task in tasks),
         extractor=extractors[0],
         in_domain=Merged(models, extractors, columns, len(seen), average=recipe == "paper"),
         calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
@@ -99,7 +104,8 @@ def merged(
         origins=tuple(origin for task in tasks for origin in task.origins),
     )
     kept = (joined if t is tasks[0] else t for t in records.tasks if t not in tasks[1:])
-    return replace(records, tasks=tuple(kept))
+    numbers = {n: last for n, last in records.last_numbers.items() if n not in aliases}
+    return replace(records, tasks=tuple(kept), last_numbers=numbers | {name: joined.number})
 
 
 def capped(
@@ -132,7 +138,7 @@ def require_in_domain_models(records: TaskSet) -> None:
     if not records.routing.per_task:
         raise TceemError("Merging needs a selector with one in-domain model per task.")
     if records.routing.selector.reads_expert or any(
-        t.standby and t.standby.is_needed for t in records.tasks
+        t.fallback and t.fallback.is_needed for t in records.tasks
     ):
         raise TceemError(
             "These tasks are told apart by their experts' activations, so the experts cannot be "
@@ -174,11 +180,9 @@ def _distil(
 ) -> None:
     """Each teacher labels inputs drawn for its own task."""
     student = _trainable_part(student).train()
-    teachers = [
-        _trainable_part(task.expert).eval() for task in tasks
-    ]  # and what it shares with them
+    teachers = [_trainable_part(task.expert).eval() for task in tasks]
     if recipe != "paper" and (layers := input_layers(student)):
-        drawn = torch.cat([sketch.sample(_BATCH) for task in tasks for sketch in task.sketches])
+        drawn = torch.cat([sketch.sample(4 * _BATCH) for task in tasks for sketch in task.sketches])
         layers[0].suit(drawn, is_table=len(shape) == 1)
     optimizer = torch.optim.Adam(student.parameters(), lr=1e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)

@@ -1,8 +1,8 @@
 """What a task's held-out samples tell about the scale of the selector's scores."""
 
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,14 +10,11 @@ from torch import Tensor
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.familiarity import Familiarity, Ranks
 from tceem_avalanche.selectors.score_maps import best_temperature
-from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
 
 #: The temperature as a share of the spread of a task's own scores; chosen on validation data.
 SHARPNESS = 0.2
 MIN_HELD_OUT = 3
-#: A small task is held out a part at a time, until so many of its samples have been.
-_ENOUGH, _FOLDS = 200, 5
 _FEW_ERRORS = 10
 _COLD = 1e-30
 
@@ -53,6 +50,8 @@ class Calibration(Component):
         """
         subjects = sum(len(p) if p.groups is None else len(p.groups.unique()) for p in held_out)
         familiarity = Familiarity.of(Ranks.of(scores, max(subjects, MIN_HELD_OUT)), samples)
+        if familiarity.is_tiny:
+            familiarity = replace(familiarity, scores=scores.sort().values)
         targets = torch.searchsorted(samples.classes, torch.cat([p.labels for p in held_out]))
         class_temperature, class_weight, error = 0.0, 1.0, None
         if class_scores is not None and (prior := _temperature(class_scores.amax(1))):
@@ -75,36 +74,6 @@ class Calibration(Component):
             shared_temperature(part.class_temperature for part in parts),
             familiarities=tuple(test for part in parts for test in part.familiarities if known),
         )
-
-
-def trials(samples: View, in_turn: bool) -> Iterator[tuple[View, View]]:
-    """Pairs of a part to fit on, which has every class, and a part to score.
-
-    With `in_turn`, a small task gives several, whose scored parts do not overlap.
-    """
-    if not in_turn or samples.held_out is not None or len(samples) >= _ENOUGH * _FOLDS:
-        rest, held_out = samples.split()
-        yield from [(rest, held_out)] * bool(len(held_out))
-        return
-    labels, done = samples.labels.cpu(), 0
-    folds = _folds(labels, samples.groups)
-    for fold in range(_FOLDS):
-        held = (folds == fold) & torch.isin(labels, labels[folds != fold])
-        if held.any() and done < _ENOUGH:
-            done += int(held.sum())
-            yield samples.subset(torch.where(~held)[0]), samples.subset(torch.where(held)[0])
-
-
-def _folds(labels: Tensor, groups: Tensor | None) -> Tensor:
-    """A fold for each row. Each class's groups are dealt out in turn, and stay whole."""
-    # If each class is one subject, that subject's new inputs are all that can be foreseen.
-    if groups is None or len(torch.stack([labels, groups]).unique(dim=1).T) == len(labels.unique()):
-        groups = torch.arange(len(labels))
-    names, groups = groups.unique(return_inverse=True)
-    generator = torch.Generator().manual_seed(len(labels))
-    shuffle = torch.rand(len(names), dtype=torch.float64, generator=generator)
-    classes = labels.new_zeros(len(names)).scatter_reduce(0, groups, labels, "amax")
-    return (classes + shuffle).argsort().argsort()[groups] % _FOLDS
 
 
 def shared_temperature(temperatures: Iterable[float]) -> float:

@@ -1,9 +1,6 @@
 """How usual an input is for a task: the share of the task's own inputs that look less so."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,11 +10,10 @@ from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.state import Component
 
 _KNOTS = 100
-#: The look of an image counts only where it is this many times rarer than its score.
-_GROSS = 4.0
 _LOOK_ROWS, _LEAST_LOOKS = 300, 5
 _LEAST_SPREAD = 0.02
-_STANDS_ALONE = 15
+#: With fewer held-out samples, a record's test leans on other records.
+STANDS_ALONE = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +67,12 @@ class Familiarity(Component):
     look_ranks: Ranks | None = None
     #: Whether it rests on so few samples that it leans on a larger task's, if there is one.
     is_tiny: bool = False
+    #: A tiny record's held-out scores, which are pooled with those of its domain's other tiny ones.
+    scores: Tensor | None = None
 
     @classmethod
     def of(cls, ranks: Ranks | None, samples: Samples) -> Familiarity:
-        size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < _STANDS_ALONE
+        size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < STANDS_ALONE
         if input_kind(samples.shape) == "vector":
             return cls(ranks, is_tiny=is_tiny)
         own = samples.subset(torch.randperm(len(samples))[:size]).looks
@@ -98,66 +96,3 @@ class Familiarity(Component):
         if look is not None and lender.look is not None:
             look = torch.stack([look[0], look[1].maximum(lender.look[1])])
         return Familiarity(ranks, look, None if look is None else lender.look_ranks)
-
-
-class _Stacked(Component):
-    """Several `Ranks`, each applied to a column."""
-
-    def __init__(self, parts: Sequence[Ranks]) -> None:
-        self.knots = torch.stack([part.knots for part in parts])
-        self.levels = torch.stack([part.levels for part in parts])
-        self.scales = self.knots.new_tensor([max(part.scale, 1e-30) for part in parts])
-        self.powers = self.knots.new_tensor([part.power for part in parts])
-
-    def __call__(self, scores: Tensor) -> Tensor:
-        if torch.compiler.is_exporting():  # ONNX has no sorted search
-            passed = (scores[:, :, None] >= self.knots).sum(2).T
-        else:
-            passed = torch.searchsorted(self.knots, scores.T.contiguous(), right=True)
-        upper = passed.clamp(1, self.knots.shape[1] - 1)
-        left, right, low, high = (
-            table.gather(1, upper + step).T
-            for table in (self.knots, self.levels)
-            for step in (-1, 0)
-        )
-        between = ((scores - left) / (right - left)).where(scores < right, 1.0)
-        below = (self.knots[:, 0] - scores).clamp_min(0)
-        tail = self.levels[:, 0] / (1 + below / self.scales) ** self.powers
-        return torch.where(below > 0, tail, low + (high - low) * between)
-
-
-class Familiarities(Component):
-    """The familiarity of inputs to several tasks. A merged task has a test for each part."""
-
-    def __init__(self, tests: Sequence[Sequence[Familiarity]], device: torch.device) -> None:
-        pairs: list[Any] = [(place, test) for place, own in enumerate(tests) for test in own]
-        if lenders := [test for _, test in pairs if not test.is_tiny]:
-            lender = min(lenders, key=lambda test: (test.ranks.count, test.ranks.scale))
-            pairs = [(p, test.leaning_on(lender) if test.is_tiny else test) for p, test in pairs]
-        untested = {place for place, test in pairs if not test.ranks}
-        marks = [not own or place in untested for place, own in enumerate(tests)]
-        self.untested = torch.tensor(marks, device=device)
-        pairs = [(place, test) for place, test in pairs if test.ranks]
-        self.owners = torch.tensor([place for place, _ in pairs], dtype=torch.long, device=device)
-        self.ranks = _Stacked([test.ranks for _, test in pairs]) if pairs else None
-        self.look_ranks = None
-        if looking := {i: test for i, (_, test) in enumerate(pairs) if test.look_ranks}:
-            self.lookers = torch.tensor(list(looking), device=device)
-            self.looks = torch.stack([test.look for test in looking.values()], 1)
-            self.look_ranks = _Stacked([test.look_ranks for test in looking.values()])
-
-    def __call__(self, scores: Tensor, samples: Samples) -> Tensor:
-        """(n, tasks), from the selector's `scores` for `samples`."""
-        # A task with no test, and none to lean on, rejects nothing that is routed to it.
-        places = torch.arange(scores.shape[1], device=scores.device)
-        result = ((scores.argmax(1, keepdim=True) == places) & self.untested).float()
-        if self.ranks is None:
-            return result
-        levels = self.ranks(scores[:, self.owners])
-        if self.look_ranks is not None:
-            apart = (samples.looks[:, None] - self.looks[0]) / self.looks[1]
-            bounds = _GROSS * self.look_ranks(-apart.abs().amax(2))
-            levels = levels.minimum(
-                torch.full_like(levels, math.inf).index_copy(1, self.lookers, bounds)
-            )
-        return result.scatter_reduce(1, self.owners.expand(levels.shape[0], -1), levels, "amax")

@@ -75,7 +75,7 @@ class Calibrated(Fusion):
 
 
 class Shared(Calibrated):
-    """The default: the calibrated rule, joined by the readout that all tasks' statistics give.
+    """The default: the mean of the opinions in `inference.opinions`.
 
     Where a task has no statistics there is no readout, and this is the calibrated rule.
     """

@@ -22,8 +22,7 @@ class Filler(Component):
     """
 
     def __init__(self, samples: Samples) -> None:
-        count = min(len(samples), _ROWS)
-        some = samples.subset(torch.arange(count) * len(samples) // count)
+        count = len(some := samples.at_most(_ROWS))
         rows, empty = some.inputs, some.inputs.isnan()
         self.missing = (empty.sum(0) + 0.5) / (count + 1)
         rows = concealed(rows.where(~empty, rows.nanmean(0).nan_to_num()), some.labels)

@@ -23,12 +23,19 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.inference import predicting
 from tceem_avalanche.inference.close_calls import settled
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.learning import fitting
-from tceem_avalanche.state import Component, convert_tensors, state_digest
+from tceem_avalanche.learning.experts import adopted
+from tceem_avalanche.state import Component, contents, convert_tensors, state_digest, walk
 
 LOST_THRESHOLDS = (
     "The model has changed, so its thresholds would no longer give their false-alarm rate, and "
     "were removed. Set them again with threshold."
+)
+STALE_THRESHOLDS = (
+    "The model's thresholds were set for the probabilities of version 0.3, and are not applied: it "
+    "picks the likelier class. Set them again with tceem threshold MODEL DATA --false-alarm-rate "
+    "RATE, or drop them with tceem threshold MODEL --remove."
 )
 
 
@@ -141,7 +148,9 @@ class ExpertEnsemble(nn.Module):
         """
         samples = as_samples(self.records, inputs, self.device)
         _check_levels(min_confidence, min_margin, min_familiarity, self.records)
-        names, point = list(self.records.panel_of(tasks).places), self.records.operating_point
+        names, point = self.records.names_among(tasks), self.records.operating_point
+        if self.records.stale_thresholds:
+            warnings.warn(STALE_THRESHOLDS, TceemWarning, stacklevel=2)
         if point and len(names) < len(self.records.names):
             raise TceemError(
                 "The thresholds hold for all domains together. Name no subset, or remove them "
@@ -182,7 +191,7 @@ class ExpertEnsemble(nn.Module):
             raise TceemError("adopt needs one label for each input.")
         samples = Samples(require_finite(inputs), torch.as_tensor(labels), device=self.device)
         fitting.require_learnable(self.records, name, samples)
-        frozen = fitting.adopted(copy.deepcopy(expert), samples, classes)
+        frozen = adopted(copy.deepcopy(expert), samples, classes)
         records = replace(self.records, is_numbered=True)
         self.records = fitting.with_task(records, name, samples, frozen, seed)
 
@@ -208,7 +217,7 @@ class ExpertEnsemble(nn.Module):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, atomically."""
-        storage.save(self.records, path)
+        storage.save(self.records, derived(self.records).readout, path)
 
     @classmethod
     def load(
@@ -227,7 +236,10 @@ class ExpertEnsemble(nn.Module):
             task name.
         plugins : classes in the model that are not registered as entry points.
         """
-        return cls.of(storage.load(path, expert, plugins)).to(device)
+        records, readout = storage.load(path, expert, plugins)
+        if readout is not None:
+            derived(records).readout = readout
+        return cls.of(records).to(device)
 
     @classmethod
     def of(cls, records: TaskSet) -> Self:
@@ -262,7 +274,12 @@ class ExpertEnsemble(nn.Module):
         return self
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        convert_tensors(self.records, fn)
+        tensors = (part for part in walk(self.records, contents) if isinstance(part, Tensor))
+        with torch.no_grad():
+            changes = any(fn(tensor) is not tensor for tensor in tensors)
+        if changes:  # on a copy, since other ensembles may share the records
+            convert_tensors(records := copy.deepcopy(self.records), fn)
+            self.records = records
         self.learner_classes = fn(self.learner_classes)
         return super()._apply(fn, recurse)
 

@@ -30,8 +30,8 @@ class Prediction:
 
     @property
     def tasks(self) -> Tensor:
-        """The position of the task with the best score. (n,)"""
-        return self.scores.argmax(1)
+        """The position of the task that answered: the one with the most weight. (n,)"""
+        return self.membership.argmax(1)
 
     @classmethod
     def joined(cls, parts: Sequence[Prediction]) -> Prediction:

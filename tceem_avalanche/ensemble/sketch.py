@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.concealing import LEAST_ROWS, concealed, in_tiny_class
+from tceem_avalanche.data.concealing import LEAST_ROWS, concealed, in_tiny_class, thinned
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.experts.architectures import Architecture, NoExpert
+from tceem_avalanche.readout.algebra import evened
 from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.state import Component
 
 _RANK = 16
-_ROWS = 1000
+_ROWS = 4000
 #: Images that vary by less than this share of their contrast are frames of one.
 _ALIKE = 0.05
 _VALUES = 3 * 64 * 64
@@ -20,14 +21,11 @@ class Sketch(Component):
     """A low-rank Gaussian of one class's inputs, from which merging draws stand-ins."""
 
     def __init__(self, rows: Tensor) -> None:
-        fit = principal_components(rows, min(_RANK, len(rows) // 10))
-        # A component that one odd row makes up would be a picture of that row.
-        shares = ((rows - fit.mean) @ fit.basis).square() / (len(rows) * fit.variances + 1e-30)
-        if (odd := (shares > 0.5).any(1)).any() and not odd.all():
-            rows = rows[~odd]
-            fit = principal_components(rows, min(_RANK, len(rows) // 10))
-        self.mean, self.factor = fit.mean, fit.basis * fit.variances.sqrt()
-        rest = rows.var(0, correction=0) - self.factor.square().sum(1)
+        self.mean = rows.mean(0)
+        centred = evened(rows - self.mean)
+        fit = principal_components(centred, min(_RANK, len(rows) // 10))
+        self.factor = fit.basis * fit.variances.sqrt()
+        rest = centred.square().mean(0) - self.factor.square().sum(1)
         self.noise = rest.clamp_min(0).sqrt()
 
     def sample(self, count: int) -> Tensor:
@@ -43,9 +41,7 @@ def sketch(samples: Samples, architecture: Architecture | None) -> list[Sketch]:
     is_small = first.numel() <= _VALUES and first.is_floating_point() and -1 not in samples.shape
     if isinstance(architecture, NoExpert) or not (backbone or is_small):
         return []
-    picked = [torch.where(samples.labels == label)[0] for label in samples.classes]
-    most = min(_ROWS, max(100, 10 * _ROWS // len(picked)))
-    rows = torch.cat([own[torch.randperm(len(own))[:most]] for own in picked])
+    rows = thinned(samples.labels, _ROWS)
     part = samples.subset(rows)
     if backbone or first.ndim < 2:
         # Blurred as a whole, and so with the selector's noise: two noises could be averaged away.

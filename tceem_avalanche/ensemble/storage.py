@@ -13,6 +13,7 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.modules import as_one, freeze, members_of, reading_floats, reads_floats
 from tceem_avalanche.formats.model_file import container
+from tceem_avalanche.readout import Readout
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.state import Component
 
@@ -20,26 +21,23 @@ type ExpertFactory = Callable[[int], nn.Module]
 type ExpertFactories = ExpertFactory | Mapping[str, ExpertFactory] | None
 
 
-def save(records: TaskSet, path: str | PathLike[str]) -> None:
-    records.require_trained()
+def save(records: TaskSet, readout: Readout | None, path: str | PathLike[str]) -> None:
     state = {field.name: getattr(records, field.name) for field in fields(records)}
     state["tasks"] = tuple(replace(task, expert=_weights(task.expert)) for task in records.tasks)
-    state["readout"] = records.panel.readout
+    state["readout"] = readout
     container.write(path, state)
 
 
 def load(
     path: str | PathLike[str], factories: ExpertFactories, plugins: Iterable[type[Component]]
-) -> TaskSet:
+) -> tuple[TaskSet, Readout | None]:
     with seeded("load"):  # building networks must not use up the caller's random numbers
         state = container.read(path, plugins)
         tasks = [replace(task, expert=_rebuilt(task, factories)) for task in state["tasks"]]
     for task, stored in zip(tasks, state["tasks"], strict=True):
         _require_kept(task, stored.expert)
     readout = state.pop("readout")
-    records = TaskSet(**{**state, "tasks": tuple(tasks)})
-    records.panel.readout = readout
-    return records
+    return TaskSet(**{**state, "tasks": tuple(tasks)}), readout
 
 
 def _weights(expert: nn.Module) -> Any:

@@ -15,7 +15,7 @@ from tceem_avalanche.state import Component
 
 
 @dataclass(frozen=True, eq=False)
-class Standby(Component):
+class Fallback(Component):
     """An in-domain model on the expert's activations, and whether the features have failed."""
 
     in_domain: InDomainModel
@@ -37,17 +37,31 @@ class Task(Component):
     outputs: int
     #: The classes of the training samples: the columns of the selector's class scores.
     seen: Tensor
+    #: How many samples each of those had, or their summed weights.
+    class_counts: Tensor
     #: What the selector sees of an input; None if it reads no features.
     extractor: Features | None
     #: None under a selector that pools over tasks.
     in_domain: InDomainModel | None
     calibration: Calibration
-    sketches: list[Sketch]
+    #: What merging draws stand-in inputs from: the `statistics`, if the expert reads the features.
+    sketches: list[Sketch | Statistics]
+    #: Which of its domain's records this is, from 1.
+    number: int = 1
+    #: Whether its classes count as equally likely, whatever their counts.
+    is_balanced: bool = False
+    #: Whether the expert was trained elsewhere. It then decides among its classes.
+    is_adopted: bool = False
+    #: On so many samples that were held out, the record alone had this accuracy.
+    held_out: int = 0
+    held_out_accuracy: float | None = None
+    #: The expert's share of the default's mean, if known. Otherwise it is one of the opinions.
+    expert_share: float | None = None
     #: For the readout: a domain's name, its columns among `seen`, and the statistics of its
     #: features. A merged task has several. Without any, no readout is derived.
     statistics: tuple[tuple[str, Tensor, Statistics], ...] = ()
     #: Under the default selector, for an expert of the caller's own class.
-    standby: Standby | None = None
+    fallback: Fallback | None = None
     #: For a table: what fills its empty cells. A merged task has one for each part.
     fillers: tuple[Filler, ...] = ()
     #: False in a file of format 1 or 2, whose tiny classes were not blurred.

@@ -10,7 +10,6 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.operating_point import OperatingPoint
-from tceem_avalanche.ensemble.panel import Panel
 from tceem_avalanche.ensemble.routing import Routing
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.errors import NotTrainedError, TceemError, unknown_name
@@ -40,10 +39,15 @@ class TaskSet(Component):
     #: classes go by name, and are numbered in the order of their names.
     is_numbered: bool = False
     operating_point: OperatingPoint | None = None
+    #: Thresholds that were set for another rule's probabilities. They are kept, and never applied.
+    stale_thresholds: OperatingPoint | None = None
+    #: By domain: the highest number that a record has had, so that none is used twice.
+    last_numbers: dict[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.operating_point and self.operating_point.basis != self.basis:
-            object.__setattr__(self, "operating_point", None)
+        for name in "operating_point", "stale_thresholds":
+            if (point := getattr(self, name)) and point.basis != self.basis:
+                object.__setattr__(self, name, None)
 
     @property
     def basis(self) -> list[tuple[str, int]]:
@@ -57,6 +61,8 @@ class TaskSet(Component):
         """With other names, preprocessing or thresholds. What is derived from the tasks stays."""
         twin = copy.copy(self)
         vars(twin).update(changes)
+        if "operating_point" in changes:
+            vars(twin)["stale_thresholds"] = None
         return twin
 
     @cached_property
@@ -68,18 +74,20 @@ class TaskSet(Component):
         return max((int(task.classes.max()) + 1 for task in self.tasks), default=0)
 
     @cached_property
-    def panel(self) -> Panel:
-        self.require_trained()
-        return Panel(self.tasks, range(len(self.tasks)), self.fusion)
+    def derived(self) -> dict[tuple[int, ...], Any]:
+        """Where inference keeps what it has worked out from the records at some positions."""
+        return {}
 
-    def panel_of(self, names: Iterable[str] | None) -> Panel:
-        """The panel of these tasks, or of all. The latest is kept for the next call."""
-        if names is None or len(positions := self.positions(names)) == len(self.tasks):
-            return self.panel
-        latest = vars(self).get("_latest")
-        if latest is None or latest.positions != positions:
-            latest = vars(self)["_latest"] = Panel(self.tasks, positions, self.fusion)
-        return latest
+    def names_among(self, names: Iterable[str] | None) -> list[str]:
+        """The tasks that answer for `names`, or all, in the order of a prediction's columns."""
+        positions = range(len(self.tasks)) if names is None else self.positions(names)
+        return list(dict.fromkeys(self.tasks[position].name for position in positions))
+
+    def extended(self, task: Task) -> TaskSet:
+        """The set with one more record, which gets the next number of its domain."""
+        number = self.last_numbers.get(task.name, 0) + 1
+        tasks = *self.tasks, replace(task, number=number)
+        return replace(self, tasks=tasks, last_numbers=self.last_numbers | {task.name: number})
 
     @property
     def backbones(self) -> list[Features]:
@@ -115,7 +123,8 @@ class TaskSet(Component):
         self.require_separable()
         kept = [position for position in range(len(self.tasks)) if position not in gone]
         tasks = tuple(self.tasks[position] for position in kept)
-        return replace(self, routing=self.routing.keep(kept), tasks=tasks)
+        numbers = {other: last for other, last in self.last_numbers.items() if other != name}
+        return replace(self, routing=self.routing.keep(kept), tasks=tasks, last_numbers=numbers)
 
     def require_separable(self) -> None:
         """Refuse if a part other than the selector has mixed the tasks' data."""

@@ -13,6 +13,7 @@ from avalanche.training.plugins import EvaluationPlugin
 from avalanche.training.templates import BaseTemplate
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.state import contents, count_bytes, walk
 
 # The work in hand, which Avalanche leaves lying between experiences.
@@ -30,7 +31,7 @@ def retained_bytes(strategy: Any) -> int:
     """
     is_ours = isinstance(strategy.model, ExpertEnsemble)
     if is_ours and strategy.model.tasks:
-        strategy.model.records.panel.readout  # noqa: B018 (what is derived counts too)
+        derived(strategy.model.records).readout  # noqa: B018 (what is derived counts too)
     held = list(walk([strategy.model, strategy.plugins] if is_ours else strategy, _contents))
     datasets = [part for part in held if isinstance(part, AvalancheDataset) and len(part)]
     stored = sum(len(d) * sum(torch.as_tensor(value).nbytes for value in d[0]) for d in datasets)

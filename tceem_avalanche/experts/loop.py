@@ -39,13 +39,17 @@ class Loop:
             # The frozen features are computed once, and stand in for the inputs.
             inputs = Samples(samples.features_of(network.backbone))
             network = network.network
+        mean_weight = 1.0 if samples.weights is None else float(samples.weights.mean())
         is_odd = has_batch_norm(network) and len(samples) % self.batch == 1
         for _ in track(range(epochs if len(samples) > is_odd else 0), "Training"):
             # BatchNorm cannot train on a last batch of one sample.
             for rows in torch.randperm(len(samples))[int(is_odd) :].split(self.batch):
                 batch, own = inputs.take(rows), targets[rows]
                 logits = network(batch)
-                if self.objective is None:
+                if self.objective is None and samples.weights is not None:
+                    losses = F.cross_entropy(logits, own, reduction="none")
+                    loss = (losses * samples.weights[rows]).mean() / mean_weight
+                elif self.objective is None:
                     loss = F.cross_entropy(logits, own)
                 else:
                     loss = self.objective.loss(network, batch, logits, own)

@@ -1,6 +1,5 @@
 """Whether a task gets adapters, and how much they count: both by held-out samples."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +12,8 @@ from tceem_avalanche.experts.adapter_training import adapt, probed
 from tceem_avalanche.experts.adapters import Adapted, Adapter, Tail, is_adaptable
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.features.transformer import last_class_token
-from tceem_avalanche.learning.fitting import Expert
+from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.selectors.score_maps import best_temperature
 
 #: Adapters are tried from so many samples on, if the frozen features make so many held-out errors,
@@ -35,8 +35,8 @@ class Adaptation(NamedTuple):
         """`expert`, a head on the frozen features, with these adapters."""
         head: Any = expert.network
         network = Adapted(self.architecture.features, head.network, self.tail)
-        found: dict[str, Any] = {"error": self.error, "tested_on": self.tested_on}
-        return replace(expert, network=network, architecture=self.architecture, **found)
+        tested = network if self.tested_on else None
+        return Expert(network, expert.classes, self.architecture, self.error, tested)
 
 
 @torch.no_grad()
@@ -63,7 +63,7 @@ def adaptation(
 
 
 def _trained(architecture: Adapter, samples: Samples, is_optional: bool) -> Adaptation | None:
-    backbone, (rest, held_out) = architecture.features, samples.split()
+    backbone, (rest, held_out) = architecture.features, first_fold(samples)
     held_out = held_out.subset(torch.where(torch.isin(held_out.labels, rest.classes))[0])
     with backbone.keeping_tokens():
         tail = probed(architecture, rest)

@@ -1,9 +1,7 @@
 """From an experience's samples and its trained expert to a task record."""
 
 import copy
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,15 +11,18 @@ from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.routing import PerTask
 from tceem_avalanche.ensemble.sketch import sketch
-from tceem_avalanche.ensemble.standby import is_plainly_worse, is_unknown
-from tceem_avalanche.ensemble.task import Standby, Task
+from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import Architecture, OwnExpert
-from tceem_avalanche.experts.modules import freeze, logits_of, suited_to
+from tceem_avalanche.experts.architectures import Architecture, NoExpert
+from tceem_avalanche.experts.modules import logits_of
 from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.base import Features, changeable, shared
+from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.learning.fallback import fit_fallback, is_unknown
 from tceem_avalanche.learning.selector_fit import fit_selector
+from tceem_avalanche.learning.trial import measured
 from tceem_avalanche.readout import Statistics
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.activations import Activations
@@ -29,102 +30,74 @@ from tceem_avalanche.selectors.view import View
 
 #: Class numbers may reach this far, and so much further for each class.
 _FREE_NUMBERS, _SPARSITY = 1000, 100
-_TRIAL_ROWS = 5000
-
-
-@dataclass(frozen=True)
-class Expert:
-    """A trained network, whose outputs stand for `classes`."""
-
-    network: nn.Module
-    classes: Tensor
-    architecture: Architecture | None = None
-    #: On samples that were new to it, if that is known.
-    error: float | None = None
-    #: How many held-out samples showed that error; 0 if it is only an estimate.
-    tested_on: int = 0
-    #: Trains another like it on the given samples, for an error that can be believed.
-    retrain: Callable[[Samples], nn.Module] | None = None
-    #: It was trained elsewhere, on other samples than the task's.
-    is_adopted: bool = False
-
-    @property
-    def is_callers(self) -> bool:
-        return self.architecture is None or isinstance(self.architecture, OwnExpert)
-
-    def error_on(self, samples: Samples) -> float:
-        logits = logits_of(self.network, samples)[:, : len(self.classes)]
-        return float((self.classes[logits.argmax(1)] != samples.labels).float().mean())
+#: From this size on, the held-out samples would add next to nothing, so one fit serves.
+_FITTED_ONCE = 10_000
 
 
 @torch.no_grad()
-def fit_task(
-    records: TaskSet, name: str, samples: Samples, expert: Expert, seed: int
-) -> tuple[Task, TaskSet]:
-    """The record of `samples`, and `records` with its parts as they then stand.
+def with_task(
+    records: TaskSet, name: str, samples: Samples, expert: Expert, seed: int, **about: Any
+) -> TaskSet:
+    """`records` and that of `samples`. If the name is in use, the new record tops that task up.
 
     Only parts that pool over tasks differ from before. Nothing that is passed in changes. The
-    random numbers come from `seed` and `name` alone, whatever else has been learned.
+    random numbers come from `seed` and `name` alone, whatever else has been learned. `about` are
+    fields of the record that the caller knows, such as its `origins`.
     """
-    logits = logits_of(expert.network, samples.subset(torch.arange(min(len(samples), 8))))
-    if not logits.isfinite().all():
-        raise TceemError(
-            f"The expert of {name!r} gives NaN or infinite outputs: its training diverged, or an "
-            "input holds NaN. Lower the learning rate, and check the inputs."
-        )
+    name, outputs = records.holder(name) or name, _outputs(expert, samples, name)
     with seeded(seed, name, "objective"):
         records, network = _revisited(records, samples, expert)
     may_give_way = records.routing.selector.may_give_way and expert.is_callers
     if may_give_way and isinstance(records.features, Auto) and is_unknown(samples):
         records, may_give_way = replace(records, routing=PerTask(Activations())), False
     features, extractor = _features(records, samples, expert.architecture, name, seed)
-    shown = samples
-    if extractor is not None and records.routing.selector.conceals:
-        blurred = concealed(samples.features_of(extractor), samples.labels)
-        shown = samples.with_features(extractor, blurred)
+    # All tasks must share the features, and the samples must show every class of the expert.
+    is_shared = extractor is features and all(stage.task_local for stage in features.stages)
+    is_whole = len(expert.classes) == len(samples.classes)
+    has_statistics = records.fusion.uses_readout and is_shared and is_whole
+    shown = _shown(samples, extractor, has_statistics, records.routing.selector.conceals)
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(seed, name, "selector"):
-        fitted, calibration = fit_selector(records, view, expert.error)
-    with seeded(seed, name, "standby"):
-        standby = _standby(records, view, expert, calibration.error) if may_give_way else None
+        selector = fit_selector(records, view, expert.error)
+    with seeded(seed, name, "fallback"):
+        error = selector.calibration.error
+        fallback = fit_fallback(records, view, expert, error) if may_give_way else None
+    statistics = Statistics(view.features, view.labels, view.groups) if has_statistics else None
     with seeded(seed, name, "sketch"):
-        sketches = sketch(samples, expert.architecture)
+        reads_features = statistics and _reads(expert.architecture, features, samples)
+        sketches: list[Any] = (
+            [statistics] if reads_features else sketch(samples, expert.architecture)
+        )
+    columns = torch.arange(len(samples.classes), device=samples.device)
     task = Task(
         name=name,
         size=len(samples),
         expert=network,
         architecture=expert.architecture,
         classes=expert.classes,
-        outputs=logits.shape[1],
+        outputs=outputs,
         seen=samples.classes,
+        class_counts=_class_counts(samples),
         extractor=extractor,
-        in_domain=fitted.in_domain,
-        calibration=calibration,
+        in_domain=selector.fitted.in_domain,
+        calibration=selector.calibration,
         sketches=sketches,
-        statistics=_statistics(records, name, view, expert, features, calibration.error),
-        standby=standby,
+        is_adopted=expert.is_adopted,
+        statistics=((name, columns, statistics),) if statistics else (),
+        fallback=fallback,
+        **about,
     )
-    return task, replace(records, routing=fitted.routing, features=features)
-
-
-def with_task(
-    records: TaskSet,
-    name: str,
-    samples: Samples,
-    expert: Expert,
-    seed: int,
-    **about: Any,
-) -> TaskSet:
-    """`records` and one more. If the name is in use, the new record tops that task up.
-
-    `about` are fields of the record that the caller knows, such as its `origins`.
-    """
-    task, records = fit_task(records, records.holder(name) or name, samples, expert, seed)
-    task = replace(task, **about)
-    shape = records.input_shape if records.tasks else samples.shape
-    dtype = str(samples.first.dtype).removeprefix("torch.")
-    return replace(records, tasks=(*records.tasks, task), input_shape=shape, input_dtype=dtype)
+    records = replace(
+        records,
+        routing=selector.fitted.routing,
+        features=features,
+        input_shape=records.input_shape if records.tasks else samples.shape,
+        input_dtype=str(samples.first.dtype).removeprefix("torch."),
+    )
+    if expert.tested is not None:
+        task = measured(records, task, view, expert.tested, selector.trial)
+    return records.extended(replace(task, expert_share=1.0) if expert.is_adopted else task)
 
 
 def require_learnable(records: TaskSet, name: str, samples: Samples, classes: int = 0) -> None:
@@ -151,38 +124,41 @@ def require_learnable(records: TaskSet, name: str, samples: Samples, classes: in
     records.require_like_earlier(samples)
 
 
-def adopted(
-    network: nn.Module,
-    samples: Samples,
-    classes: Sequence[int] | None,
-    architecture: Architecture | None = None,
-) -> Expert:
-    """An expert that was trained elsewhere. By default its outputs are the classes 0, 1, 2..."""
-    network = suited_to(freeze(network.to(samples.device)), samples)
-    outputs = logits_of(network, Samples(samples.first[None])).shape[1]
-    classes = list(range(outputs) if classes is None else classes)
-    if len(set(classes)) != outputs or len(classes) != outputs or min(classes) < 0:
-        raise TceemError(f"The expert has {outputs} outputs; give as many different classes.")
-    if strangers := set(samples.classes.tolist()) - set(classes):
+def _outputs(expert: Expert, samples: Samples, name: str) -> int:
+    logits = logits_of(expert.network, samples.subset(torch.arange(min(len(samples), 8))))
+    if not logits.isfinite().all():
         raise TceemError(
-            f"The data has the classes {sorted(strangers)}, for which the expert has no output. "
-            "Say which class each output stands for, with classes."
+            f"The expert of {name!r} gives NaN or infinite outputs: its training diverged, or an "
+            "input holds NaN. Lower the learning rate, and check the inputs."
         )
-    numbers = torch.tensor(classes, device=samples.device)
-    return Expert(network, numbers, architecture, is_adopted=True)
+    return logits.shape[1]
 
 
-def prepared(
-    records: TaskSet, architecture: Architecture, samples: Samples, seed: int
-) -> Architecture:
-    """`architecture` fitted to the inputs, on a backbone that `records` has if one will do."""
-    known = [*records.backbones, *records.features.stages]
-    architecture = architecture.borrowing(known).chosen_for(samples).borrowing(known).copy()
-    with seeded(seed, "features"):
-        architecture = architecture.prepare(samples)
-    if architecture.features is not None:
-        architecture.features = shared(architecture.features, records.backbones)
-    return architecture
+def _class_counts(samples: Samples) -> Tensor:
+    """Weights are scaled to a mean of 1, since smoothing goes by the number of samples."""
+    counts = samples.labels.unique(return_inverse=True)[1].bincount(samples.weights).float()
+    return counts * (len(samples) / counts.sum())
+
+
+def _shown(
+    samples: Samples, extractor: Features | None, has_statistics: bool, conceals: bool
+) -> Samples:
+    """The samples of which the selector and the statistics are both taken."""
+    if has_statistics and len(samples) >= _FITTED_ONCE and samples.held_out is None:
+        samples, held_out = samples.split()
+        samples.held_out = held_out
+    if extractor is None or not (conceals or has_statistics):
+        return samples
+    features = samples.features_of(extractor)
+    return samples.with_features(extractor, concealed(features, samples.labels))
+
+
+def _reads(architecture: Architecture | None, features: Features, samples: Samples) -> bool:
+    """Whether the part of an expert that merging trains reads just these `features`."""
+    if architecture and architecture.features:
+        return architecture.features.key == features.key
+    is_plain = type(features) is Pixels and samples.first.is_floating_point()
+    return is_plain and not isinstance(architecture, NoExpert)
 
 
 def _revisited(records: TaskSet, samples: Samples, expert: Expert) -> tuple[TaskSet, nn.Module]:
@@ -215,37 +191,3 @@ def _features(
         extractor = features.for_task(samples)
     # A pooled selector needs one feature space, so it stays with the first task's extractor.
     return features if per_task else extractor, extractor
-
-
-def _statistics(
-    records: TaskSet, name: str, view: View, expert: Expert, features: Features, error: float | None
-) -> tuple[tuple[str, Tensor, Statistics], ...]:
-    """None unless all tasks share the features, and the samples show every class of the expert."""
-    is_shared = view.extractor is features and all(stage.task_local for stage in features.stages)
-    if not (records.fusion.uses_readout and is_shared) or len(expert.classes) > len(view.classes):
-        return ()
-    columns = torch.arange(len(view.classes), device=view.device)
-    statistics = Statistics(view.features, view.labels, view.groups, expert.is_adopted)
-    if error is not None:  # the selector's, which on a large task has seen more of the rows
-        statistics.error = min(statistics.error, error)
-    return ((name, columns, statistics),)
-
-
-def _standby(records: TaskSet, view: View, expert: Expert, error: float | None) -> Standby | None:
-    """None where the features make so few errors that no expert could be plainly better."""
-    if len(view.classes) > 1 and not is_plainly_worse(error or 0.0, 0.0, math.inf):
-        return None
-    rest, held_out = view.at_most(_TRIAL_ROWS).split()
-
-    def beats(candidate: Expert) -> bool:
-        return is_plainly_worse(error or 0.0, candidate.error_on(held_out), len(held_out))
-
-    is_needed = False
-    if expert.tested_on:
-        is_needed = is_plainly_worse(error or 0.0, expert.error or 0.0, expert.tested_on)
-    elif len(held_out) and expert.retrain and beats(expert):
-        # The expert has trained on these, so a second one must confirm it.
-        is_needed = beats(Expert(expert.retrain(rest), rest.classes))
-    fitted, calibration = fit_selector(replace(records, routing=PerTask(Activations())), view, None)
-    assert fitted.in_domain is not None
-    return Standby(fitted.in_domain, calibration, is_needed)

@@ -1,40 +1,41 @@
 """Fitting the selector to one more task, and calibrating it."""
 
+from itertools import islice
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration, trials
+from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration
 from tceem_avalanche.ensemble.familiarity import Familiarity
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.learning.folds import folds
 from tceem_avalanche.selectors.view import View
 
-_SPARES_HELD_OUT = 10_000
 #: Two fits are compared on so many rows. With fewer held out, the gap is mostly noise.
 _COMPARED_ROWS, _LEAST_COMPARED = 300, 20
 #: In a small task, flattery falls a little more slowly than one over the size.
 _CREDITED = 0.85
 
 
-def fit_selector(
-    records: TaskSet, samples: View, expert_error: float | None
-) -> tuple[Fitted, Calibration]:
+class SelectorFit(NamedTuple):
+    #: On all the samples, and without the first of their `folds`.
+    fitted: Fitted
+    trial: Fitted
+    calibration: Calibration
+
+
+def fit_selector(records: TaskSet, samples: View, expert_error: float | None) -> SelectorFit:
     """The selector with this task, calibrated by copies of it that have not seen a part."""
     routing, classes = records.routing, samples.classes
-    if (
-        records.fusion.uses_readout
-        and len(samples) >= _SPARES_HELD_OUT
-        and samples.held_out is None
-    ):
-        # The held-out part adds next to nothing here, and the readout has it, so one fit serves.
-        samples, held_out = samples.split()
-        samples.held_out = held_out
-    fitted = routing.fit(samples)
+    fitted = first = routing.fit(samples)
     parts: list[View] = []
     found, fall = [], 0.0
-    for rest, held_out in trials(samples, in_turn=routing.selector.task_local):
+    for rest, held_out in islice(folds(samples), None if routing.selector.task_local else 1):
         trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
         found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
+        first = first if parts else trial
         is_first_trial = rest is not samples and not parts
         if is_first_trial and routing.selector.task_local and len(held_out) >= _LEAST_COMPARED:
             share = len(rest) / len(samples)
@@ -42,10 +43,12 @@ def fit_selector(
         parts.append(held_out)
     if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
-        return fitted, Calibration(familiarities=(Familiarity.of(None, samples),))
+        untested = Calibration(familiarities=(Familiarity.of(None, samples),))
+        return SelectorFit(fitted, first, untested)
     scores = torch.cat([part.tasks[:, 0] for part in found]) - fall
     by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
-    return fitted, Calibration.fit(samples, parts, scores, by_class, expert_error)
+    calibration = Calibration.fit(samples, parts, scores, by_class, expert_error)
+    return SelectorFit(fitted, first, calibration)
 
 
 def _fall(

@@ -1,4 +1,4 @@
-"""The default readout: a classifier that is derived from the statistics of all task records."""
+"""Each task's statistics, and the densities and classifiers that those of all tasks give."""
 
 from tceem_avalanche.readout.model import Reading, Readout
 from tceem_avalanche.readout.statistics import Statistics

@@ -20,3 +20,9 @@ def folded(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
             part, torch.randint(2, (len(part), 1), generator=generator) * 2.0 - 1
         )
     return sums
+
+
+def evened(centred: Tensor) -> Tensor:
+    """Rows cut in place to twice the median length, or an odd one would become a direction."""
+    lengths = centred.norm(dim=1, keepdim=True).clamp_min(1e-12)
+    return centred.mul_((2 * lengths.median() / lengths).clamp_max(1))

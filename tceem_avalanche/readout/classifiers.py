@@ -1,81 +1,66 @@
-"""Two classifiers that are fitted on draws."""
-
-from typing import Any
+"""Two classifiers in closed form, which are fitted on draws. Each maps rows to logits."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.optim.adamw import adamw
 
+from tceem_avalanche import defaults
+from tceem_avalanche.devices import product
 from tceem_avalanche.readout.algebra import squared_gaps
 from tceem_avalanche.state import Component
 
-SHARPNESS = 0.6
-BATCH, STEPS, HIDDEN = 128, 200, 256
-_RATE = 0.005
-_ADAMW: dict[str, Any] = {"weight_decay": 0.5, "eps": 1e-4, "beta1": 0.9, "beta2": 0.999}
-_ADAMW |= {"fused": True, "amsgrad": False, "maximize": False}
-
 
 class KernelRidge(Component):
-    """Ridge regression on one-hot labels with a Gaussian kernel. It is steady on few samples."""
+    """Ridge regression on one-hot labels with a Gaussian kernel. It follows curved borders.
 
-    def __init__(
-        self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor, error: float
-    ) -> None:
-        # Distances are measured halfway between plain and whitened by the `spread` of a class.
-        variances, axes = torch.linalg.eigh(spread)
-        variances = variances.clamp_min(0) + 0.03 * variances.mean() + 1e-4
+    Parameters
+    ----------
+    rows, labels : (n, d), and (n,) below `classes`.
+    spread : the covariance inside a class. Distances lie halfway between plain and whitened by it.
+    """
+
+    def __init__(self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor) -> None:
+        variances, axes = torch.linalg.eigh(_floored(spread))
         metric = (axes * variances**-0.25) @ axes.T
-        self.metric = metric / _spread_of(rows @ metric)
+        self.metric = metric.contiguous() / _spread_of(rows @ metric) * defaults.KERNEL_SHARPNESS**0.5
         self.rows = rows @ self.metric
         system = self._kernel(self.rows)
-        system.diagonal().add_((5e-5 + 4e-3 * error) * len(rows))
-        # With few copies: among many classes, these matrices are the peak of memory.
-        system = torch.linalg.cholesky(system)
-        targets = (
-            rows.new_zeros(len(rows), classes).scatter_(1, labels[:, None], 1).sub_(1 / classes)
-        )
-        half = torch.linalg.solve_triangular(system, targets, upper=False)
-        self.weights = torch.linalg.solve_triangular(system.T, half, upper=True, out=targets)
+        system.diagonal().add_(defaults.KERNEL_PENALTY * len(rows))
+        targets = F.one_hot(labels, classes).float().sub_(1 / classes)
+        self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(system)).contiguous()
 
     def __call__(self, rows: Tensor) -> Tensor:
         return self._kernel(rows @ self.metric) @ self.weights
 
+    def calibrate(self, rows: Tensor, labels: Tensor) -> None:
+        """Scale the outputs into the logits that suit these rows best, which must be new to it."""
+        outputs, gains = self(rows), defaults.KERNEL_GAIN * torch.linspace(0.05, 1, 39)
+        losses = torch.stack([F.cross_entropy(gain * outputs, labels) for gain in gains])
+        self.weights *= gains[losses.argmin()]
+
     def _kernel(self, rows: Tensor) -> Tensor:
         # Far tails would be denormal numbers, which slow many processors down.
-        return squared_gaps(rows, self.rows).mul_(-SHARPNESS).clamp_min_(-15).exp_()
+        return squared_gaps(rows, self.rows).neg_().clamp_min_(-15).exp_()
 
 
-class Network(Component):
-    """A perceptron with one hidden layer. It carries a class on beyond the data, along rays."""
+class Discriminant(Component):
+    """Linear discriminant analysis with equal priors. It carries a class on beyond the data."""
 
-    def __init__(
-        self, rows: Tensor, labels: Tensor, classes: int, generator: torch.Generator
-    ) -> None:
-        width = rows.shape[1]
-        self.centre, self.gain = rows.mean(0), width**0.5 / _spread_of(rows)
-        first = torch.randn(width + 1, HIDDEN, generator=generator) / (3 * width) ** 0.5
-        self.layers = [first[1:].clone(), first[0].clone()]
-        self.layers += [torch.zeros(HIDDEN, classes), torch.zeros(classes)]
-        trained = [layer.requires_grad_() for layer in self.layers]
-        # Not the class AdamW, whose first use takes a second to import torch's compiler.
-        moments = [list(map(torch.zeros_like, trained)) for _ in range(2)]
-        steps = [torch.zeros(()) for _ in trained]
-        batches = torch.randint(len(rows), (STEPS, BATCH), generator=generator)
-        for step, batch in enumerate(batches):
-            with torch.enable_grad():
-                loss = F.cross_entropy(self(rows.index_select(0, batch)), labels[batch])
-            changes = list(torch.autograd.grad(loss, trained))
-            rate = _RATE * min((step + 1) / 10, 1 - step / STEPS)
-            adamw(trained, changes, moments[0], moments[1], [], steps, lr=rate, **_ADAMW)
-        self.layers = [layer.detach() for layer in trained]
+    def __init__(self, rows: Tensor, labels: Tensor, classes: int) -> None:
+        means = rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
+        means /= labels.bincount(minlength=classes)[:, None].clamp_min(1)
+        centred = rows - means[labels]
+        covariance = _floored(product(centred.T, centred) / len(rows))
+        self.weights = torch.linalg.solve(covariance, means.T).contiguous()
+        self.offsets = -(means.T * self.weights).sum(0) / 2
 
     def __call__(self, rows: Tensor) -> Tensor:
-        first, bias, second, last = self.layers
-        # Smooth, or training would blow up the rounding that a change of units brings.
-        hidden = F.gelu(torch.addmm(bias, self.gain * (rows - self.centre), first))
-        return torch.addmm(last, hidden, second)
+        return torch.addmm(self.offsets, rows, self.weights)
+
+
+def _floored(covariance: Tensor) -> Tensor:
+    floor = defaults.VARIANCE_FLOOR * covariance.diagonal().mean() + 1e-4
+    return covariance + floor * torch.eye(len(covariance))
 
 
 def _spread_of(rows: Tensor) -> float:

@@ -4,17 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche import defaults
 from tceem_avalanche.readout.pool import Pool
 
-#: Among the cells of a class, one counts as its size to this power.
-SIZE_POWER = 0.25
-#: The share of a domain's draws that stand for classes which it lacks, over the share of those.
-IMPUTED = 0.5
-#: Each draw also moves by this much of the way in which domains differ.
-DRIFT = 0.5
 #: A cell's spread leans on the pooled one as if this many samples had shown that.
-PRIOR = 3.0
-_USUAL_MISFIT, _MOST_MISFIT = 0.7, 2.0
+_SPREAD_PRIOR = 3.0
 
 
 class Draws:
@@ -23,7 +17,7 @@ class Draws:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         # A lone domain would teach that its own look means its one class.
-        cells = pool.table**SIZE_POWER * ~pool.is_lone[:, None]
+        cells = (pool.table > 0) * pool.table**defaults.SIZE_POWER * ~pool.is_lone[:, None]
         cells /= cells.sum(0) * cells.shape[1]
         #: Each cluster's share of the draws.
         self.weights = cells[pool.domains, pool.labels] * pool.counts / pool.cell_counts
@@ -36,7 +30,6 @@ class Draws:
         #: Each class's mean, without the domains' offsets.
         self.centres = torch.zeros(len(pool.classes), pool.width)
         self.centres.index_add_(0, pool.labels, plain, alpha=len(pool.classes))
-        self.misfit = _misfit(pool, present, means - self.offsets[present // len(pool.classes)])
         apart = (pool.means - means[own]) * (pool.counts / pool.counts.sum()).sqrt()[:, None]
         #: The pooled covariance inside a cell.
         self.spread = pool.within + apart.T @ apart
@@ -49,7 +42,7 @@ class Draws:
             return torch.randn(*shape, generator=generator)
 
         ends = self.weights.double().cumsum(0)[:-1]
-        cluster = torch.searchsorted(ends, (torch.arange(count).double() + 0.4142) / count)
+        cluster = torch.searchsorted(ends, (torch.arange(count).double() + 2**0.5 - 1) / count)
         sizes = cluster.bincount(minlength=len(self.weights)).tolist()
         directions = pool.directions.split(pool.ranks.tolist())
         rows = torch.cat(
@@ -58,13 +51,14 @@ class Draws:
         # In place: among many classes, each copy of the rows takes 40 MB.
         rest = pool.rest.sqrt()[cluster, None]
         rows.addmm_(normal(count, pool.width).mul_(rest), _root(pool.remainder))
-        lean = (PRIOR / (PRIOR + pool.cell_counts - 1))[cluster, None]
+        lean = (_SPREAD_PRIOR / (_SPREAD_PRIOR + pool.cell_counts - 1))[cluster, None]
         rows *= ((1 - lean) / (pool.counts[cluster, None] - 1).clamp_min(1)).sqrt()
         rows.addmm_(normal(count, pool.width).mul_(lean.sqrt()), _root(self.spread))
         rows += pool.means[cluster]
 
         labels = self._impute(rows, pool.labels[cluster], pool.domains[cluster], generator)
-        return rows.addmm_(DRIFT / domains**0.5 * normal(count, domains), self.offsets), labels
+        jitter = defaults.DOMAIN_JITTER / domains**0.5 * normal(count, domains)
+        return rows.addmm_(jitter, self.offsets), labels
 
     def _impute(
         self, rows: Tensor, labels: Tensor, domains: Tensor, generator: torch.Generator
@@ -76,7 +70,7 @@ class Draws:
         """
         chance, pick, reach = torch.rand(3, len(rows), generator=generator)
         missing = self.pool.missing[:, self.pool.class_order]
-        moved = chance < (IMPUTED * missing.float().mean(1).clamp_max(0.5))[domains]
+        moved = chance < (defaults.IMPUTED_SHARE * missing.float().mean(1).clamp_max(0.5))[domains]
         ranks = missing.cumsum(1)[domains[moved]]
         chosen = (ranks <= pick[moved, None] * ranks[:, -1:]).sum(1)
         targets = labels.index_put((moved,), self.pool.class_order[chosen])
@@ -98,22 +92,6 @@ def _offsets(table: Tensor, present: Tensor, means: Tensor) -> Tensor:
     shares = F.normalize(weights, p=1, dim=0)
     system = (weights.sum(1) + 0.05).diag() - shares @ weights.T
     return torch.linalg.solve(system, by_domain - shares @ by_class).float()
-
-
-def _misfit(pool: Pool, present: Tensor, means: Tensor) -> float:
-    """How far a class's mean moves between domains, over the distance between classes.
-
-    `means` are those of the cells, without their domains' offsets. Sampling noise is left out.
-    """
-    domains, classes = pool.table.shape
-    labels = present % classes
-    centres = torch.zeros(classes, pool.width).index_add_(0, labels, means)
-    centres /= labels.bincount()[:, None]
-    between = (centres - centres.mean(0)).square().sum() / max(1, classes - 1)
-    freedom = max(0, len(present) - classes - domains + 1)
-    noise = freedom * (pool.within.trace() / pool.table.flatten()[present]).mean()
-    moved = ((means - centres[labels]).square().sum() - noise).clamp_min(0) / (between + 1e-6)
-    return min(_MOST_MISFIT, (float(moved) * (freedom > 0) + _USUAL_MISFIT) / (freedom + 1))
 
 
 def _root(covariance: Tensor) -> Tensor:

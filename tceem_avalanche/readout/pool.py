@@ -13,7 +13,7 @@ from tceem_avalanche.readout.statistics import Statistics
 from tceem_avalanche.state import convert_tensors
 
 #: A domain's name, the numbers of a task's classes, and the task's statistics.
-Record = tuple[str, Tensor, Statistics]
+type DomainStatistics = tuple[str, Tensor, Statistics]
 
 #: Wider features are cut to their leading directions: this many, and two more for each class.
 WIDTH, MOST_WIDTH = 256, 512
@@ -28,7 +28,7 @@ class Pool:
     content alone. Their `labels` are positions among `classes`, the class numbers in use.
     """
 
-    def __init__(self, records: Sequence[Record], generator: torch.Generator) -> None:
+    def __init__(self, records: Sequence[DomainStatistics], generator: torch.Generator) -> None:
         order = sorted(range(len(records)), key=lambda position: _key(records[position]))
         names, numbers, parts = zip(*(records[position] for position in order), strict=True)
         sizes = torch.tensor([len(part.counts) for part in parts])
@@ -39,10 +39,6 @@ class Pool:
         self.domains = torch.tensor([domains[name] for name in names]).repeat_interleave(sizes)
         self.counts = torch.cat([part.counts for part in parts]).cpu().float()
         self.ranks = torch.cat([part.ranks for part in parts]).cpu()
-        errors = torch.tensor([part.error for part in parts]).repeat_interleave(sizes)
-        #: The records' mean held-out error. A higher one than the cap says nothing more.
-        self.error = min(0.3, float(errors @ self.counts / self.counts.sum()))
-        self.adopted = torch.tensor([part.is_adopted for part in parts]).repeat_interleave(sizes)
         #: The rows in each cell, (domains, classes), and in each cluster's cell, (K,).
         self.table = torch.zeros(len(domains), len(self.classes))
         self.table.index_put_((self.domains, self.labels), self.counts, accumulate=True)
@@ -121,7 +117,7 @@ class Pool:
         return basis
 
 
-def _key(record: Record) -> tuple[str, list[int], bytes, list[int]]:
+def _key(record: DomainStatistics) -> tuple[str, list[int], bytes, list[int]]:
     """Orders the records of one domain by what no change of units or class numbers touches."""
     name, numbers, part = record
     signs = hashlib.sha256((part.means.cpu() > 0.01).numpy().tobytes()).digest()

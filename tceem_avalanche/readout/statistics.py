@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from tceem_avalanche.data.concealing import LEAST_ROWS, row_marks
 from tceem_avalanche.devices import product
-from tceem_avalanche.readout.algebra import folded, squared_gaps
+from tceem_avalanche.readout.algebra import evened, folded, squared_gaps
 from tceem_avalanche.state import Component, convert_tensors
 
 #: The clusters keep about this many numbers at most, or one mean a class if that is more.
@@ -32,21 +32,38 @@ class Statistics(Component):
     directions : the next `ranks[k]` rows F belong to cluster k. FᵀF is its leading scatter.
     shared, diagonal : the scatter that those leave is sharedᵀ shared + diag(diagonal).
     rest : each cluster's share of that.
-    error : how hard the classes are to tell apart, as a leave-one-out error rate.
-    is_adopted : the task's expert has learned from more than these rows.
     """
 
-    def __init__(
-        self,
-        features: Tensor,
-        labels: Tensor,
-        groups: Tensor | None = None,
-        is_adopted: bool = False,
-    ) -> None:
-        self.is_adopted = is_adopted
+    def __init__(self, features: Tensor, labels: Tensor, groups: Tensor | None = None) -> None:
         with torch.autocast("cpu", enabled=False):
             self._fit(features.detach().cpu().float(), labels.cpu(), groups)
         convert_tensors(self, lambda tensor: tensor.to(features.device))
+
+    @property
+    def mean(self) -> Tensor:
+        """Of the features, with all classes counting alike."""
+        return self.centre + self.scale * (self._shares @ self.means.float())
+
+    def sample(self, count: int) -> Tensor:
+        """Made-up features (count, d), in which all classes are equally likely."""
+
+        def normal(width: int) -> Tensor:
+            return torch.randn(count, width, device=self.centre.device)
+
+        cluster = torch.multinomial(self._shares, count, replacement=True)
+        is_own = torch.repeat_interleave(self.ranks) == cluster[:, None]
+        along = (normal(len(self.directions)) * is_own) @ self.directions.float()
+        across = normal(len(self.shared)) @ self.shared.float()
+        across += normal(len(self.diagonal)) * self.diagonal.sqrt()
+        gaps = (along + self.rest[cluster, None].sqrt() * across) / self.counts[
+            cluster, None
+        ].sqrt()
+        return self.centre + self.scale * (self.means[cluster] + gaps)
+
+    @property
+    def _shares(self) -> Tensor:
+        totals = self.classes.bincount(self.counts.float())
+        return self.counts / totals[self.classes] / len(totals)
 
     def _fit(self, features: Tensor, labels: Tensor, groups: Tensor | None) -> None:
         generator = torch.Generator().manual_seed(0)
@@ -55,7 +72,6 @@ class Statistics(Component):
         # In the order of their first rows, so that the numbering of the classes changes nothing.
         positions = torch.stack([members[0] for members in by_label]).argsort()
         classes = [by_label[position] for position in positions]
-        self.error = _error(rows, classes, generator)
 
         vectors, identities = NUMBERS // rows.shape[1], _identities(rows, groups)
         most = min(MOST_CLUSTERS, vectors // ((RANK + 1) * len(classes)))
@@ -70,7 +86,7 @@ class Statistics(Component):
         for members, rank in zip(clusters, self.ranks.tolist(), strict=True):
             part = rows[members]
             means.append(part.mean(0))
-            part = _evened(part.sub_(means[-1]))
+            part = evened(part.sub_(means[-1]))
             mixes = _leading_mixes(part, rank, generator)
             directions.append(mixes.T @ part)
             rows[members] = part.addmm_(mixes, directions[-1], alpha=-1)
@@ -106,21 +122,6 @@ def _identities(rows: Tensor, groups: Tensor | None) -> Tensor:
     return row_marks(rows)
 
 
-def _error(rows: Tensor, classes: list[Tensor], generator: torch.Generator) -> float:
-    """The leave-one-out error of a kernel ridge regression, on a sample of each class."""
-    classes = classes[: _TRIAL_ROWS // 10]
-    picked = [_sample(own, _TRIAL_ROWS // len(classes), generator) for own in classes]
-    labels = torch.repeat_interleave(torch.tensor([len(own) for own in picked]))
-    gaps = squared_gaps(*[rows[torch.cat(picked)]] * 2)
-    kernel = (-gaps / (gaps.mean() + 1e-6)).clamp_min(-15).exp() + 0.1 * torch.eye(len(gaps))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
-    targets = F.one_hot(labels).float()
-    left_out = targets - inverse @ targets / inverse.diagonal()[:, None]
-    # A class of one sample cannot be found without it, which says nothing of the class.
-    counts = labels.bincount()[labels] > 1
-    return float(((left_out.argmax(1) != labels) & counts).sum() / counts.sum().clamp_min(1))
-
-
 def _clusters(
     rows: Tensor, members: Tensor, identities: Tensor, most: int, generator: torch.Generator
 ) -> list[Tensor]:
@@ -154,12 +155,6 @@ def _clusters(
 
 def _sample(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
     return rows[torch.randperm(len(rows), generator=generator)[:most]]
-
-
-def _evened(centred: Tensor) -> Tensor:
-    """Rows cut to twice the median length, or an odd one would become a direction by itself."""
-    lengths = centred.norm(dim=1, keepdim=True).clamp_min(1e-12)
-    return centred.mul_((2 * lengths.median() / lengths).clamp_max(1))
 
 
 def _leading_mixes(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:

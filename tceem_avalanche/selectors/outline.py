@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche.data.concealing import thinned
 from tceem_avalanche.devices import product
 from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.selectors.view import View
@@ -18,8 +19,8 @@ _ROWS = 2000
 class Outline(Component):
     """One small PCA of a whole task. Its score is minus the log of the squared residual."""
 
-    def __init__(self, features: Tensor, classes: int, balance: float) -> None:
-        rows = features[torch.randperm(len(features))[:_ROWS]]
+    def __init__(self, features: Tensor, labels: Tensor, balance: float) -> None:
+        rows, classes = features[thinned(labels, _ROWS)], len(labels.unique())
         rank = min(_MOST_COMPONENTS, 5 + 3 * classes, min(rows.shape) // 2)
         self.mean, self.basis, _, _ = principal_components(rows, rank)
         self.offset = balance * rank / len(rows)

@@ -70,7 +70,7 @@ class Subspace(InDomainModel):
             rows = features[labels == label]
             self.mixtures.append(self._mixture(rows, fit.mean, self.bases[-1], leading, noise))
         self.offsets = self.balance * torch.stack(freedom) / counts
-        self.outline = Outline(features, len(classes), self.balance) if self.shortlist else None
+        self.outline = Outline(features, labels, self.balance) if self.shortlist else None
 
     def class_scores(self, samples: View) -> Tensor:
         features, columns = samples.features, []

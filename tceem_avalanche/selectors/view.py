@@ -66,9 +66,9 @@ class View(Samples):
         view.extractor, view.experts = extractor, experts
         return view
 
-    def split(self) -> tuple[Self, View]:
+    def split(self) -> tuple[Self, Self]:
         rest, held_out = super().split()
-        return rest, View(held_out, self.extractor, self.experts)
+        return rest, type(self)(held_out, self.extractor, self.experts)
 
     def subset(self, rows: Tensor, loaded: Tensor | None = None) -> Self:
         part = super().subset(rows, loaded)

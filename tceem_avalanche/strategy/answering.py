@@ -18,7 +18,7 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.modules import Head
 from tceem_avalanche.inference import predicting
 from tceem_avalanche.seeding import seeded
-from tceem_avalanche.strategy.draft import Draft
+from tceem_avalanche.strategy.in_training import InTraining
 from tceem_avalanche.strategy.plugin_rules import steers_training
 from tceem_avalanche.streams.loading import batched, source_of
 from tceem_avalanche.streams.naming import require_same_classes, stream_classes, task_of
@@ -74,7 +74,7 @@ class Answering(SupervisedTemplate):
         super().__init__(**kwargs)
         self.seed, self._cache = seed, cache
         self._answers = KeptAnswers(cache.max_bytes / 4)
-        self.draft: Draft | None = None
+        self.draft: InTraining | None = None
         #: For metrics, during evaluation: the records that answer, None if the expert in training
         #: does so alone; the test set's task; the batch and its prediction.
         self.answering: TaskSet | None = None

@@ -18,24 +18,23 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import one_thread
 from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.fusion import spread, without_never
-from tceem_avalanche.ensemble.missing import completed, for_learning
+from tceem_avalanche.ensemble.missing import completed
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.ensemble.preconditions import Precondition, is_served
+from tceem_avalanche.ensemble.preconditions import Precondition
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import Architecture, as_expert_factory
+from tceem_avalanche.experts.architectures import as_expert_factory
+from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.loop import Loop
-from tceem_avalanche.experts.modules import Head, as_one, freeze, ready_to_train
+from tceem_avalanche.experts.modules import Head, as_one, ready_to_train
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.experts.training import EPOCHS, Training
 from tceem_avalanche.formats.input_format import is_table
-from tceem_avalanche.learning import fitting
-from tceem_avalanche.learning.adapting import adaptation
-from tceem_avalanche.learning.fitting import Expert
+from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.strategy import plugin_rules
 from tceem_avalanche.strategy.answering import Answering
-from tceem_avalanche.strategy.draft import Draft
+from tceem_avalanche.strategy.in_training import InTraining
 from tceem_avalanche.strategy.online import Gathered, origin_of
 from tceem_avalanche.streams import naming
 from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, source_of
@@ -56,6 +55,7 @@ class TaskConditionedEnsemble(Answering):
     selector, features, fusion, objective : see `ExpertEnsemble`.
     ensemble : one to continue, in place of those four.
     members : experts per task. With more than one, each trains on a bootstrap sample.
+    balanced : treats each task's classes as equally likely, whatever their numbers of samples.
     precondition : skips an experience that the ensemble serves already.
     max_experts : beyond this number, the closest two are merged.
     seed : with a task's name, fixes its random numbers. By default, torch's initial seed.
@@ -75,6 +75,7 @@ class TaskConditionedEnsemble(Answering):
         objective: Any = None,
         ensemble: ExpertEnsemble | None = None,
         members: int = 1,
+        balanced: bool = False,
         precondition: Precondition | None = None,
         max_experts: int | None = None,
         seed: int | None = None,
@@ -110,6 +111,7 @@ class TaskConditionedEnsemble(Answering):
         if max_experts is not None:
             merging.require_in_domain_models(self.model.records)
         self.members, self.precondition, self.max_experts = members, precondition, max_experts
+        self.balanced = balanced
         #: Names of the experiences that needed no expert.
         self.skipped: list[str] = []
         self._optimizer_spec, self._shared_cache = optimizer, cache
@@ -130,9 +132,9 @@ class TaskConditionedEnsemble(Answering):
         if learner is None or draft is None or (self.answering and not self.is_training):
             return self._predict(self.answering or self.model.records)
         self.mb_samples = self.mb_prediction = None
-        if draft.fillers:
+        if fillers := draft.about["fillers"]:
             with one_thread():
-                self.mbatch[0] = completed(Samples(self.mb_x), draft.fillers).inputs
+                self.mbatch[0] = completed(Samples(self.mb_x), fillers).inputs
         network: Any = learner.network if self.is_training and draft.on_features else learner
         logits = draft.logits = network(self.mb_x)
         if logits.ndim != 2 or logits.shape[1] != draft.outputs:
@@ -181,39 +183,43 @@ class TaskConditionedEnsemble(Answering):
         self._seeds.enter_context(seeded(self.seed, name))
         cache, workers = self._shared_cache or Cache(math.inf), kwargs.get("num_workers", 0)
         samples = read_samples(self.adapted_dataset, self.device, cache, workers)
-        fitting.require_learnable(base, name, samples, len(naming.stream_classes(experience)))
-        naming.require_same_classes(experience, base)
         if (held_out := getattr(experience, "held_out", None)) is not None:
             samples.held_out = read_samples(held_out, self.device, cache, workers)
         source = source_of(experience.dataset)
-        samples, fillers = for_learning(samples, bool(source and is_table(source.preprocessing)))
+        draft = InTraining(
+            base,
+            name,
+            samples,
+            self.make_expert,
+            self.seed,
+            is_table=bool(source and is_table(source.preprocessing)),
+            classes=len(naming.stream_classes(experience)),
+            origins=(digest,),
+            is_balanced=self.balanced,
+        )
+        naming.require_same_classes(experience, base)
         self.latest_task = name
-        if base.holds(name, digest) or is_served(
-            ExpertEnsemble.of(base), samples, self.precondition
-        ):
+        if base.holds(name, digest) or draft.is_served([*filter(None, [self.precondition])]):
             self.skipped += [name] * (name not in self.skipped)
         else:
-            self.draft = Draft(base, name, digest, samples, cache, self.seed, fillers)
-            self._prepare(self.draft)
+            draft.cache, draft.first_pass = cache, FirstPass(len(samples))
+            self.draft = draft
+            self._prepare(draft)
 
-    def _prepare(self, draft: Draft) -> None:
-        """Fit the expert's architecture to the inputs."""
+    def _prepare(self, draft: InTraining) -> None:
+        """Fit the expert's architecture to the inputs, unless an earlier experience has."""
         for part in draft.base.features, getattr(self.make_expert, "features", None):
             if hasattr(part, "look_ahead") and not draft.base.tasks:
                 stream = self.experience.origin_stream
                 part.look_ahead(read_samples(e.dataset, self.device) for e in stream)  # type: ignore[union-attr]
-        if isinstance(self.make_expert, Architecture):
-            if not (draft.base.tasks and hasattr(self.make_expert, "shape")):
-                self.make_expert = fitting.prepared(
-                    draft.base, self.make_expert, draft.samples, self.seed
-                )
-            draft.architecture = self.make_expert
+        if not (draft.base.tasks and hasattr(self.make_expert, "shape")):
+            draft.prepare()
+            self.make_expert = draft.factory
 
-    def _new_learner(self, draft: Draft) -> None:
-        learner = self.make_expert(draft.outputs)
-        if isinstance(learner, MultiTaskModule):
+    def _new_learner(self, draft: InTraining) -> None:
+        if isinstance(learner := draft.new_network(), MultiTaskModule):
             raise TceemError("An expert gets no task labels. Use a model with a single head.")
-        self.model.learner = ready_to_train(learner, draft.samples)
+        self.model.learner = learner
         self.model.learner_classes, draft.on_features = draft.classes, False
         self.model.train()
         self.make_optimizer()
@@ -223,11 +229,12 @@ class TaskConditionedEnsemble(Answering):
         if self.draft is not None:
             self.draft.expert = self._train_expert(self.draft, eval_streams, **kwargs)
 
-    def _train_expert(self, draft: Draft, eval_streams: Any, **kwargs: Any) -> Expert:
+    def _train_expert(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
+        return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs), self.members)
+
+    def _run_loop(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
         dataset = self.adapted_dataset
         trained: list[Any] = []
-        is_plain = self.members == 1 and draft.base.objective is None
-        adapters = adaptation(draft.architecture, draft.samples, is_plain)
         for member in range(self.members):
             if member:
                 self._new_learner(draft)
@@ -243,9 +250,7 @@ class TaskConditionedEnsemble(Answering):
         # A bootstrap sample repeats rows, which are then not new to the expert.
         error = draft.first_pass.error if self.members == 1 else None
         retrain = partial(self._retrained, draft.outputs)
-        expert = Expert(as_one(trained), draft.classes, draft.architecture, error, retrain=retrain)
-        expert = adapters.of(expert) if adapters else expert
-        return replace(expert, network=freeze(expert.network))
+        return Expert(as_one(trained), draft.classes, draft.architecture, error, retrain=retrain)
 
     def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
         """A trial expert, trained alike but out of the plugins' sight."""
@@ -265,7 +270,7 @@ class TaskConditionedEnsemble(Answering):
             self.draft.first_pass.see(self.mb_output, self.mb_y)
         super()._after_forward(**kwargs)
 
-    def _speed_up_loader(self, draft: Draft) -> None:
+    def _speed_up_loader(self, draft: InTraining) -> None:
         learner: Any = self.model.learner
         loader = fast = self.dataloader
         if isinstance(learner, Head) and draft.base.objective is None:
@@ -277,10 +282,7 @@ class TaskConditionedEnsemble(Answering):
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         if (draft := self.draft) is not None:
-            records = self._joined(draft)
-            if self.max_experts is not None:
-                own = None if draft.architecture else self.make_expert
-                records = merging.capped(records, self.max_experts, own, self.seed)
+            records = draft.capped(self._joined(draft), self.max_experts)
             experience = origin_of(self.experience) or self.experience
             self.model.records = naming.described_by(experience, records)
         if (gathered := self._gathered) is not None:
@@ -290,7 +292,7 @@ class TaskConditionedEnsemble(Answering):
         self._end_task()
         super()._after_training_exp(**kwargs)
 
-    def _joined(self, draft: Draft) -> TaskSet:
+    def _joined(self, draft: InTraining) -> TaskSet:
         assert draft.expert is not None
         return draft.joined(draft.expert)
 

@@ -61,11 +61,7 @@ def _learn_all(
     for name in domains:
         _make_room(ensemble, name, lesson.replace, are_meant)
     holder = ensemble.records.holder
-    return [
-        line
-        for n, data in domains.items()
-        for line in teach(ensemble, holder(n) or n, data, lesson)
-    ]
+    return [str(teach(ensemble, holder(n) or n, data, lesson)) for n, data in domains.items()]
 
 
 def _make_room(ensemble: ExpertEnsemble, name: str, anew: bool, is_meant: bool) -> None:

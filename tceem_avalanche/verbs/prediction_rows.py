@@ -122,7 +122,7 @@ def _rows(
     """The values of `COLUMNS` for each input, and then its probabilities if they are wanted."""
     classes, names = names_of(ensemble.records), ensemble.task_names
     if options.get("tasks"):
-        names = list(ensemble.records.panel_of(options["tasks"]).places)
+        names = ensemble.records.names_among(options["tasks"])
     answers: Iterator[tuple[Any, ...]] = iter(())
     width = len(classes) * probabilities
     if len(batch.tensor):

@@ -1,74 +1,108 @@
 """Adding one domain's labelled data to a model."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.overlap import tally
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.inputs import typed_for
-from tceem_avalanche.ensemble.missing import for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost, is_served
+from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost
+from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import Architecture, DNetPAD, as_expert_factory
+from tceem_avalanche.experts.adapters import Adapted
+from tceem_avalanche.experts.architectures import DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
-from tceem_avalanche.experts.loop import Loop
-from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.formats.input_format import input_format, is_table
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
-from tceem_avalanche.inference import predicting
-from tceem_avalanche.learning import fitting
-from tceem_avalanche.learning.adapting import adaptation
-from tceem_avalanche.learning.fitting import Expert
+from tceem_avalanche.learning.draft import Draft
+from tceem_avalanche.learning.experts import Expert, adopted
+from tceem_avalanche.learning.plain_loop import trained_in_plain_loop
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.verbs.answers import learners_of
 from tceem_avalanche.verbs.lesson import Lesson
 
-_TRIAL_ROWS = 20_000
+
+@dataclass(frozen=True)
+class LearnedDomain:
+    """What `learn` did with one domain's data. It prints as a few sentences."""
+
+    name: str
+    #: "learned", "topped up", "known" if it had learned this very data, or "served" if skipped.
+    outcome: Literal["learned", "topped up", "known", "served"]
+    #: How many samples the data has, and what they are, such as "rows".
+    size: int
+    noun: str
+    #: On so many held-out samples, a model of this data alone had this accuracy.
+    held_out: int = 0
+    accuracy: float | None = None
+    notes: tuple[str, ...] = ()
+    #: The lines about classes that are new or missing.
+    changes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        if self.outcome == "known":
+            return f"{self.name} has learned these {self.noun} already, so nothing was added."
+        if self.outcome == "served":
+            return f"The model serves {self.name} already, so no expert was added."
+        did = (
+            f"Learned {self.name} from"
+            if self.outcome == "learned"
+            else f"Topped up {self.name} with"
+        )
+        sentences = [f"{did} {self.size} {self.noun}."]
+        if self.accuracy is not None:
+            share = f"{100 * self.accuracy:.1f}% of {self.held_out}"
+            sentences.append(f"Held-out accuracy: {share}, from this data alone.")
+        return "\n".join([" ".join([*sentences, *self.notes]), *self.changes])
 
 
-def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:
-    """Give `ensemble` a record for `data`, if it needs one. Returns what was done, in sentences."""
+def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> LearnedDomain:
+    """Give `ensemble` a record for `data`, if it needs one."""
     before, origin = ensemble.records, data.digest
+    report = LearnedDomain(name, "known", len(data), data.inputs.noun)
     if before.holds(name, origin):
-        return [f"{name} has learned these {data.inputs.noun} already, so nothing was added."]
-    if name in (learners := learners_of(before, data)):
+        return report
+    if name in learners_of(before, data):
         raise TceemError(
             f"{name} has learned many of these {data.inputs.noun} already, and they would count "
             "twice. Give only the new ones, or learn the domain anew from all with --replace."
         )
     records, samples, outputs = _read(ensemble, data, lesson)
-    fitting.require_learnable(records, name, samples)
-    samples, fillers = for_learning(samples, is_table(records.preprocessing))
-    tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
-    preconditions = [test(level) for test, level in tests if level is not None]
-    if preconditions and all(
-        is_served(ExpertEnsemble.of(records), samples, p) for p in preconditions
-    ):
-        return [f"The model serves {name} already, so no expert was added."]
-    with seeded(lesson.seed, name):
-        expert, checked = _expert(records, name, samples, outputs, lesson)
-    if learners:
-        checked = f"There is no held-out accuracy, since {learners[0]} has learned many of them."
     counted = tally(data.inputs.digests())
-    about = {
-        "origins": (origin,),
-        "fillers": tuple(fillers),
-        "tallies": () if counted is None else (counted,),
-    }
-    records = fitting.with_task(records, name, samples, expert, lesson.seed, **about)
-    own = None if expert.architecture else as_expert_factory(lesson.expert)
-    ensemble.records = merging.capped(
-        records, lesson.max_experts or len(records.tasks), own, lesson.seed
+    draft = Draft(
+        records,
+        name,
+        samples,
+        as_expert_factory(lesson.expert),
+        lesson.seed,
+        is_table=is_table(records.preprocessing),
+        origins=(origin,),
+        tallies=() if counted is None else (counted,),
+        is_balanced=getattr(lesson, "balanced", False),
     )
-    did = f"Topped up {name} with" if before.holder(name) else f"Learned {name} from"
-    classes = [records.class_names[number] for number in samples.classes.tolist()]
-    return [f"{did} {len(samples)} {data.inputs.noun}. {checked}", *_changes(before, classes)]
+    tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
+    if draft.is_served([test(level) for test, level in tests if level is not None]):
+        return replace(report, outcome="served")
+    with seeded(lesson.seed, name):
+        draft.prepare()
+        expert = _expert(draft, outputs, lesson)
+    records = draft.joined(expert)
+    task, ensemble.records = records.tasks[-1], draft.capped(records, lesson.max_experts)
+    return replace(
+        report,
+        outcome="topped up" if before.holder(name) else "learned",
+        held_out=task.held_out,
+        accuracy=task.held_out_accuracy if len(task.seen) > 1 else None,
+        notes=tuple(_notes(task)),
+        changes=tuple(_changes(before, [records.class_names[n] for n in task.seen.tolist()])),
+    )
 
 
 def _read(
@@ -93,58 +127,25 @@ def _read(
     return records, samples, [numbers[label] for label in outputs]
 
 
-def _expert(
-    records: TaskSet, name: str, samples: Samples, outputs: list[int], lesson: Lesson
-) -> tuple[Expert, str]:
-    """The frozen expert, and how a trial of the model did on samples that it had not seen."""
-    make = as_expert_factory(lesson.expert)
-    architecture = None
-    if isinstance(make, Architecture):
-        make = architecture = fitting.prepared(records, make, samples, lesson.seed)
-    rest, held_out = samples.split()
-    if lesson.checkpoint is not None:
-        network = (
-            architecture(len(outputs), pretrained=False) if architecture else make(len(outputs))
-        )
-        load_weights(network, read_weights(lesson.checkpoint))
-        expert = fitting.adopted(network, samples, outputs, architecture)
-        checked = _trial(records, name, rest, held_out, expert, lesson.seed)
-        return expert, checked + " The checkpoint may have seen them." * bool(len(held_out))
-    given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
-    training, objective = given.over(getattr(make, "training", {})), records.objective
-    adapters = adaptation(architecture, samples, is_plain=objective is None)
-    network = ready_to_train(
-        make(len(samples.classes) + (objective.extra_outputs if objective else 0)), samples
-    )
-    loop = Loop(network, samples.classes, training.make_optimizer, training.batch, objective)
-    # The held-out samples join in the last quarter of the epochs, after the trial.
-    epochs = training.epochs_for(len(samples))
-    late = epochs // 4 or min(1, epochs - 1)
-    loop.run(rest, epochs - late)
-    expert = Expert(network, samples.classes, architecture)
-    if adapters:  # they are kept as they were tested, and never train on the held-out samples
-        expert = adapters.of(expert)
-    elif len(held_out):
-        expert = replace(expert, error=expert.error_on(held_out), tested_on=len(held_out))
-    checked = _trial(records, name, rest, held_out, expert, lesson.seed)
-    loop.run(samples if late else held_out, late or 1)
-    checked += " It got adapters." * bool(adapters)
-    return replace(expert, network=freeze(expert.network)), checked
+def _expert(draft: Draft, outputs: list[int], lesson: Lesson) -> Expert:
+    if lesson.checkpoint is None:
+        given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
+        return draft.train(lambda: trained_in_plain_loop(draft, given))
+    architecture, count = draft.architecture, len(outputs)
+    network = architecture(count, pretrained=False) if architecture else draft.factory(count)
+    load_weights(network, read_weights(lesson.checkpoint))
+    return adopted(network, draft.samples, outputs, architecture)
 
 
-def _trial(
-    records: TaskSet, name: str, rest: Samples, held_out: Samples, expert: Expert, seed: int
-) -> str:
-    if not len(held_out):
-        return "They are too few to hold any out for a check."
-    if records.routing.selector.uses_features and not records.features.is_fixed:
-        # Tuning a second extractor would double the time.
-        whose, wrong = "Its expert's held-out", expert.error_on(held_out)
-    else:
-        trial = fitting.with_task(records, name, rest.at_most(_TRIAL_ROWS), expert, seed)
-        found = predicting.predict(trial, held_out).labels
-        whose, wrong = "Held-out", float((found != held_out.labels).float().mean())
-    return f"{whose} accuracy: {100 * (1 - wrong):.1f}% of {len(held_out)}."
+def _notes(task: Task) -> Iterator[str]:
+    if len(task.seen) == 1:
+        yield "They are of one class, so no accuracy can be measured."
+    elif not task.held_out:
+        yield "They are too few to hold any out for a check."
+    elif task.is_adopted:
+        yield "The checkpoint may have seen them."
+    if isinstance(task.expert, Adapted):
+        yield "It got adapters."
 
 
 def _changes(before: TaskSet, classes: list[str]) -> list[str]:

@@ -45,6 +45,19 @@ def test_no_sample_of_a_tiny_class_is_in_the_file(inputs, others, secrets, tmp_p
         assert closest_guess(tmp_path / "model", secret) > 0.2 * usual
 
 
+@pytest.mark.parametrize("parts", [{}, {"selector": "subspace"}])
+@pytest.mark.parametrize("count", [200, 2001, 5001])
+def test_no_stored_mean_lacks_just_one_row(parts, count, tmp_path):
+    """The mean of all rows is stored too, so the two would give that row."""
+    rows = torch.randn(count, 7, generator=torch.Generator().manual_seed(0))
+    rows[0] *= 30
+    learn(model := ExpertEnsemble(**parts), rows, [0] * count, epochs=1)
+    model.save(tmp_path / "model")
+    stored = [t for t in load_file(tmp_path / "model").values() if t.shape == (7,)]
+    guesses = count * rows.double().mean(0) - (count - 1) * torch.stack(stored).double()
+    assert torch.cdist(guesses, rows.double()).min() > 0.05
+
+
 def test_the_guess_finds_a_sample_that_is_there(tmp_path):
     part = {"a": Source(ROWS[:2], torch.tensor([0, 0]))}
     model = trained(Stream(part, part, ["few"]), expert="mlp:hidden=8", selector="lof")
@@ -87,8 +100,7 @@ def test_all_stored_vectors_together_do_not_span_a_small_class(count, copies, tm
     vectors = [
         *(part.float() * kept.scale for part in (kept.means, kept.directions, kept.shared)),
         *(part.T / selector.scales.clamp_min(1e-9) for part in selector.bases),
-        *(sketch.factor.T for sketch in task.sketches),
-        *(sketch.mean[None] for sketch in task.sketches),
+        kept.centre[None],
         task.fillers[0].basis.T * task.fillers[0].spread,
     ]
     _, lengths, axes = torch.linalg.svd(torch.cat(vectors).double(), full_matrices=False)

@@ -12,6 +12,7 @@ from toys import WIDTH, accuracy, blobs, inputs_of, outputs, strategy, trained
 from tceem_avalanche import ExpertEnsemble, InDomainModel, Samples, TceemError, registry
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.selectors.view import View
 from tceem_avalanche.streams.stream import Stream
 
@@ -30,6 +31,26 @@ def test_evaluation_follows_a_selector_that_is_refitted_in_place():
     torch.testing.assert_close(after, learner.model(INPUTS))
 
 
+def test_converting_one_model_leaves_another_that_shares_its_records():
+    first = trained(STREAM)
+    second, expected = ExpertEnsemble.of(first.records), first(INPUTS)
+    assert second.to("cpu").records is first.records
+    second.double()
+    assert (
+        second.experts[0][0].weight.dtype
+        == second.tasks[0].in_domain.means[0].dtype
+        == torch.double
+    )
+    assert torch.equal(first(INPUTS), expected)
+
+
+def test_a_records_number_is_its_place_in_its_domain():
+    model = ExpertEnsemble()
+    for name, source in zip("aba", STREAM.train.values(), strict=True):
+        model.adopt(name, nn.Linear(WIDTH, 2), source.inputs, source.labels)
+    assert [task.number for task in model.tasks] == [1, 1, 2]
+
+
 def test_a_cap_that_fails_leaves_the_model_as_it_was():
     learner, stream = strategy(expert="none", max_experts=1), STREAM.benchmark().train_stream
     learner.train(stream[0])
@@ -44,9 +65,9 @@ def test_nothing_of_a_forgotten_task_stays_alive():
     ensemble = trained(stream, selector="subspace", train_epochs=1)
     for tasks in None, ensemble.task_names[:11]:
         ensemble.predict(INPUTS, tasks=tasks)
-    task, panel = ensemble.tasks[0], ensemble.records.panel
-    parts = [weakref.ref(p) for p in (task, task.in_domain.outline, task.expert, panel.shortlist)]
-    del task, panel
+    task, shortlist = ensemble.tasks[0], derived(ensemble.records).shortlist
+    parts = [weakref.ref(p) for p in (task, task.in_domain.outline, task.expert, shortlist)]
+    del task, shortlist
     ensemble.forget("a")
     gc.collect()
     assert [part() for part in parts] == [None] * 4

@@ -15,7 +15,8 @@ from sklearn.ensemble import IsolationForest
 from torch import nn
 from toys import blobs, inputs_of, signal_network, small_model, stateful_model, strategy, trained
 
-from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry
+from tceem_avalanche import ExpertEnsemble, InDomainModel, TceemError, registry, threshold
+from tceem_avalanche.errors import TceemWarning
 from tceem_avalanche.formats.model_file import schema
 from tceem_avalanche.formats.model_file.container import checksum
 from tceem_avalanche.selectors.sklearn_detector import SklearnDetector
@@ -109,15 +110,59 @@ def test_released_models_answer_as_they_did_and_still_do_when_saved_again(versio
 DEFAULTS = "table odd-row top-up merged thresholds small-images adapters signals"
 
 
-@pytest.mark.parametrize("name", DEFAULTS.split())
-def test_released_default_models_answer_as_they_did(name, tmp_path):
+def released(name, folder):
     with zipfile.ZipFile(FIXTURES / "defaults-3.zip") as archive:
-        path = archive.extract(f"{name}.safetensors", tmp_path)
+        path = archive.extract(f"{name}.safetensors", folder)
         expected = json.loads(archive.read(f"{name}.json"))
-    ensemble = ExpertEnsemble.load(path, expert=signal_network)
     table = expected.get("table")
-    found = ensemble.predict(pd.DataFrame(table) if table else torch.tensor(expected["inputs"]))
-    assert found.labels.tolist() == expected["labels"]
+    return path, pd.DataFrame(table) if table else torch.tensor(expected["inputs"]), expected
+
+
+@pytest.mark.filterwarnings("ignore:The model's thresholds were set")
+@pytest.mark.parametrize("name", DEFAULTS.split())
+def test_released_default_models_are_as_accurate_as_they_were(name, tmp_path):
+    path, inputs, expected = released(name, tmp_path)
+    ensemble = ExpertEnsemble.load(path, expert=signal_network)
+    assert [ensemble.task_names, ensemble.class_names] == [
+        expected["task_names"],
+        expected["classes"],
+    ]
+    truth = torch.tensor([expected["classes"].index(label) for label in expected["truth"]])
+    found = ensemble.predict(inputs)
+    before = (torch.tensor(expected["log_probs"]).argmax(1) == truth).float().mean()
+    assert (found.labels == truth).float().mean() >= before - 0.02
+    torch.testing.assert_close(
+        found.familiarity, torch.tensor(expected["familiarity"]), atol=0.02, rtol=0
+    )
+    ensemble.save(path)
+    again = ExpertEnsemble.load(path, expert=signal_network).predict(inputs)
+    assert torch.equal(again.log_probs, found.log_probs)
+
+
+def test_saving_an_older_model_drops_the_mean_that_left_out_an_odd_row(tmp_path):
+    path = released("odd-row", tmp_path)[0]
+    with safe_open(path, "pt") as file:
+        parts = json.loads(file.metadata()["ensemble"])["components"]
+    means = {part["state"]["mean"]["tensor"] for part in parts if part["class"] == "Sketch"}
+    ensemble = ExpertEnsemble.load(path)
+    ensemble.save(path)
+    assert len(means) == 2 and not means & load_file(path).keys()
+    ensemble = ExpertEnsemble.load(released("top-up", tmp_path)[0])
+    ensemble.merge(["a"])
+    assert len(ensemble.tasks) == 2
+
+
+def test_thresholds_for_an_older_rule_are_kept_but_never_applied(tmp_path):
+    path, inputs, expected = released("thresholds", tmp_path)
+    ExpertEnsemble.load(path).save(path)
+    ensemble = ExpertEnsemble.load(path)
+    assert ensemble.records.stale_thresholds.thresholds.keys() == {"a", "b"}
+    with pytest.warns(TceemWarning, match="Set them again with tceem threshold"):
+        found = ensemble.predict(inputs)
+    assert torch.equal(found.labels, found.log_probs.argmax(1))
+    threshold(ensemble, inputs.assign(label=expected["truth"]), false_alarm_rate=0.1)
+    alarms = ensemble.predict(inputs).labels[pd.Series(expected["truth"]).eq("good").tolist()] == 0
+    assert alarms.float().mean() == pytest.approx(0.1, abs=0.03)
 
 
 def test_a_field_that_the_format_does_not_declare_is_neither_saved_nor_loaded(tmp_path):

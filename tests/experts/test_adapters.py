@@ -4,6 +4,7 @@ from collections import Counter
 import onnxruntime
 import pytest
 import torch
+from tceem_avalanche.ensemble.leads import Leads
 from timm.models.vision_transformer import Block
 from toys import trained
 
@@ -11,7 +12,6 @@ from tceem_avalanche import ExpertEnsemble, Samples, TceemError, combine, export
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import full_precision
 from tceem_avalanche.ensemble.fusion import NEVER
-from tceem_avalanche.ensemble.leads import Leads
 from tceem_avalanche.errors import TceemWarning
 from tceem_avalanche.experts.adapters import Adapted, Adapter, Tail
 from tceem_avalanche.experts.architectures import AutoExpert

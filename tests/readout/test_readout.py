@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import torch
 from scipy.stats import multivariate_t
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.kernel_ridge import KernelRidge as Reference
 
+from tceem_avalanche import defaults
 from tceem_avalanche.readout import Readout, Statistics, classifiers, density
 from tceem_avalanche.readout.draws import Draws
 from tceem_avalanche.readout.pool import Pool
@@ -30,7 +32,11 @@ def records(parts, names="abc"):
 
 
 def read(records, inputs):
-    return Readout([[record] for record in records])(inputs)
+    """The probabilities of the tasks, and of the classes by the three opinions."""
+    readout = Readout([[record] for record in records])
+    rows, tasks, classes = readout(inputs)
+    logits = torch.stack([readout.ridge(rows), readout.discriminant(rows)])
+    return tasks, torch.cat([classes[None], logits.softmax(2)])
 
 
 @pytest.mark.parametrize(("seed", "names"), [(0, "abc"), (1, "aab")])
@@ -41,8 +47,8 @@ def test_neither_the_order_nor_the_class_numbers_matter(seed, names):
     state = torch.get_rng_state()
     found = read(records([(x, numbers[y]) for x, y in parts], names)[::-1], inputs)
     assert torch.equal(torch.get_rng_state(), state)
-    torch.testing.assert_close(found.pooled[:, [2, 0, 1]], expected.pooled, atol=0.02, rtol=0)
-    torch.testing.assert_close(found.routes.flip(1), expected.routes, atol=1e-3, rtol=0)
+    torch.testing.assert_close(found[1][..., [2, 0, 1]], expected[1], atol=0.02, rtol=0)
+    torch.testing.assert_close(found[0].flip(1), expected[0], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("width", [5, 300])
@@ -52,10 +58,7 @@ def test_units_do_not_matter(width):
     inputs = parts[1][0] + 0.5
     expected = read(records(parts), inputs)
     found = read(records([((x + 7) * units, y) for x, y in parts]), (inputs + 7) * units)
-    torch.testing.assert_close(
-        found.pooled.softmax(1), expected.pooled.softmax(1), atol=0.02, rtol=0
-    )
-    torch.testing.assert_close(found.cells.exp(), expected.cells.exp(), atol=0.02, rtol=0)
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -74,32 +77,49 @@ def test_the_least_data_gives_finite_answers(parts):
     found = read(records(parts), torch.cat([inputs, 1e30 * inputs[:1]]))
     assert all(torch.as_tensor(value).isfinite().all() for value in found)
     if len(inputs.unique(dim=0)) > 1:
-        assert torch.equal(found.pooled[:-1].argmax(1), labels)
+        assert torch.equal(found[1].mean(0)[:-1].argmax(1), labels)
 
 
 def test_the_kernel_agrees_with_scikit_learn():
     rows, labels = next(domains(4, 3))
-    ours = classifiers.KernelRidge(rows, labels, 3, torch.eye(4), error=0.0)
-    gamma = classifiers.SHARPNESS / float(rows.var(0, correction=0).sum())
-    reference = Reference(alpha=5e-5 * len(rows), kernel="rbf", gamma=gamma)
+    ours = classifiers.KernelRidge(rows, labels, 3, torch.eye(4))
+    gamma = defaults.KERNEL_SHARPNESS / float(rows.var(0, correction=0).sum())
+    reference = Reference(alpha=defaults.KERNEL_PENALTY * len(rows), kernel="rbf", gamma=gamma)
     reference.fit(rows.double(), np.eye(3)[labels] - 1 / 3)
     np.testing.assert_allclose(ours(rows + 0.3), reference.predict(rows.double() + 0.3), atol=5e-3)
 
 
 def test_the_density_agrees_with_scipy(monkeypatch):
-    monkeypatch.setattr(density, "VOLUME", 1.0)
+    monkeypatch.setattr(defaults, "CLUSTER_VOLUME", 1.0)
     rows, labels = next(domains(4, 4, [45]))
     pool = Pool(records([(rows, labels)]), generator())
     ours, inputs = density.Density(pool), (rows - pool.centre) @ pool.projection.T
     shared = torch.linalg.inv(ours.whitener @ ours.whitener.T)
     logs = [
-        multivariate_t(mean, shared + own.T @ own / (density.PRIOR + 5), density.FREEDOM).logpdf(
-            inputs
-        )
+        multivariate_t(
+            mean, shared + own.T @ own / (defaults.CLUSTER_PRIOR + 5), defaults.CLUSTER_FREEDOM
+        ).logpdf(inputs)
         for mean, own in zip(pool.means, pool.directions.split(4), strict=True)
     ]
-    found = density.SOFTNESS * ours(inputs)[0].log()
-    np.testing.assert_allclose(found.T, logs - np.max(logs, 0), atol=1e-3)
+    expected = torch.tensor(np.array(logs)).T.div(defaults.CLUSTER_TEMPERATURE).softmax(1)
+    np.testing.assert_allclose(ours(inputs), expected, atol=1e-4)
+
+
+def test_the_discriminant_agrees_with_scikit_learn(monkeypatch):
+    monkeypatch.setattr(defaults, "VARIANCE_FLOOR", 0.0)
+    rows, labels = next(domains(4, 5, [300]))
+    found = classifiers.Discriminant(rows, labels, 3)(rows / 2).softmax(1)
+    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(rows, labels)
+    np.testing.assert_allclose(found, reference.predict_proba(rows / 2), atol=2e-3)
+
+
+def test_the_kernels_logits_come_near_the_true_log_odds():
+    labels = torch.arange(4000) % 2
+    rows = torch.randn(4000, 2, generator=generator()) + 0.5 * labels[:, None]
+    ridge = classifiers.KernelRidge(rows[:1500], labels[:1500], 2, torch.eye(2))
+    ridge.calibrate(rows[1500:], labels[1500:])
+    expected = (0.5 * rows.sum(1) - 0.25).sigmoid()
+    assert (ridge(rows).softmax(1)[:, 1] - expected).abs().mean() < 0.05
 
 
 def test_draws_are_balanced_and_offsets_come_from_shared_classes_alone():

@@ -54,10 +54,14 @@ def test_one_sample_seen_many_times_is_no_cluster(are_copies):
     assert (means_of(kept) - odd).norm(dim=1).min() > 0.15 * odd.norm()
 
 
-def test_the_error_tells_easy_classes_from_hopeless_ones():
-    assert Statistics(PIXELS, LABELS).error < 0.05
-    coins = torch.randint(2, LABELS.shape, generator=torch.Generator().manual_seed(0))
-    assert Statistics(PIXELS, coins).error == pytest.approx(0.5, abs=0.08)
+def test_samples_have_the_mean_and_covariance_of_balanced_classes():
+    rows = PIXELS[LABELS < 2][:, 18:24]
+    kept = Statistics(rows, LABELS[LABELS < 2])
+    torch.manual_seed(0)
+    drawn = kept.sample(20_000)
+    torch.testing.assert_close(kept.mean, rows.mean(0), atol=0.1, rtol=0)
+    torch.testing.assert_close(drawn.mean(0), rows.mean(0), atol=0.2, rtol=0)
+    torch.testing.assert_close(drawn.T.cov(), rows.T.cov(), atol=1.5, rtol=0)
 
 
 def test_a_record_stays_small_however_many_rows_it_has():

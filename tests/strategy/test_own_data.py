@@ -142,7 +142,7 @@ class Blind(Features):
 def test_features_that_are_plainly_worse_than_the_experts_do_not_decide(features, gives_way):
     share, model = score(benchmark(table()), features=features)
     assert share > 0.95
-    assert any(task.standby and task.standby.is_needed for task in model.tasks) == gives_way
+    assert any(task.fallback and task.fallback.is_needed for task in model.tasks) == gives_way
 
 
 def test_an_expert_that_only_memorises_does_not_take_over():
@@ -151,7 +151,7 @@ def test_an_expert_that_only_memorises_does_not_take_over():
 
     torch.manual_seed(0)
     model = score(benchmark(torch.randn(480, WIDTH)), expert=large, train_epochs=25)[1]
-    assert [task.standby.is_needed for task in model.tasks] == [False] * 3
+    assert [task.fallback.is_needed for task in model.tasks] == [False] * 3
 
 
 def test_top_k_accuracy_can_be_logged_while_an_expert_has_fewer_classes():

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.formats.model_file.schema import Document
+from tceem_avalanche.state import tensor_digest
 
 
 def migrated(document: Document, tensors: dict[str, Tensor], version: int) -> Document:
-    for step in (_from_1, _from_2)[version - 1 :]:
+    for step in (_from_1, _from_2, _from_3)[version - 1 :]:
         step(document, tensors)
     return document
 
@@ -87,3 +88,76 @@ def _familiarity(
     scale, count = float(quantiles[50] - quantiles[1]), min(1000, size // 5)
     ranks = _added(document, "ranks", **tables, scale=scale, power=4.0, count=count)
     return _added(document, "familiarity", ranks=ranks, look=None, look_ranks=None, is_tiny=False)
+
+
+def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 4 answers by the mean of the opinions, and keeps one mean of each class."""
+    state, components = document["state"], document["components"]
+    for record in components:
+        if record["plugin"] in (["parts", n] for n in ("readout", "density", "network")):
+            record["state"] = {}  # the readout is derived anew
+        elif record["plugin"] == ["parts", "standby"]:
+            record["plugin"] = ["parts", "fallback"]
+    last: dict[str, int] = {}
+    has_changed = state["readout"] is not None
+    for task in _states(document, "parts", "task"):
+        last[task["name"]] = task["number"] = last.get(task["name"], 0) + 1
+        kept = [entry["tuple"][1:] for entry in task["statistics"]["tuple"]]
+        counts = torch.zeros(len(tensors[task["seen"]["tensor"]]))
+        for columns, reference in kept:
+            own = components[reference["component"]]["state"]
+            classes = tensors[columns["tensor"]][tensors[own["classes"]["tensor"]]]
+            counts.index_add_(0, classes, tensors[own["counts"]["tensor"]].float())
+        task["class_counts"] = _stored(
+            tensors, counts if kept else counts + task["size"] / len(counts)
+        )
+        adopted = [components[ref["component"]]["state"]["is_adopted"] for _, ref in kept]
+        task |= {"is_adopted": bool(kept) and all(adopted), "fallback": task.pop("standby")}
+        task |= {"is_balanced": False, "held_out": 0, "held_out_accuracy": None}
+        # What held-out samples had shown an expert's adapters to be worth is its share now.
+        weights = dict(dict(task["expert"]["dict"])["members"][0]["dict"])
+        lead = float(tensors[weights["tail.lead"]["tensor"]]) if "tail.lead" in weights else 0.0
+        task["expert_share"] = 1.0 if task["is_adopted"] else lead or None
+        has_changed |= bool(lead)
+        _drop_second_means(document, tensors, task)
+    for own in _states(document, "parts", "statistics"):
+        del own["error"], own["is_adopted"]
+    point = state["operating_point"]
+    state |= {"readout": None, "last_numbers": {"dict": list(map(list, last.items()))}}
+    state["operating_point"], state["stale_thresholds"] = (
+        (None, point) if has_changed else (point, None)
+    )
+
+
+def _drop_second_means(
+    document: Document, tensors: dict[str, Tensor], task: dict[str, Any]
+) -> None:
+    """A sketch's mean left odd rows out, which its gap to any other mean of the class gave away."""
+    components = document["components"]
+
+    def is_part(reference: Any, group: str, name: str) -> bool:
+        return bool(reference) and components[reference["component"]]["plugin"] == [group, name]
+
+    architecture = task["architecture"] and components[task["architecture"]["component"]]["state"]
+    backbone = architecture and architecture.get("features")
+    if backbone:
+        is_same = backbone == task["extractor"]
+    else:
+        is_same = is_part(task["extractor"], "features", "pixels")
+    if is_same and task["sketches"] and task["statistics"]["tuple"]:
+        task["sketches"] = [entry["tuple"][2] for entry in task["statistics"]["tuple"]]
+    elif is_same or backbone or task["fillers"]["tuple"]:
+        # Merging still needs these, so they move by noise whose seed goes with the old mean.
+        for sketch in (components[own["component"]]["state"] for own in task["sketches"]):
+            mean, factor, noise = (
+                tensors[sketch[n]["tensor"]] for n in ("mean", "factor", "noise")
+            )
+            generator = torch.Generator().manual_seed(int(tensor_digest(mean)[:15], 16))
+            deviation = (factor.square().sum(1) + noise.square()).sqrt()
+            shift = deviation / 4 * torch.randn(mean.shape, generator=generator)
+            sketch["mean"] = _stored(tensors, mean + shift)
+
+
+def _stored(tensors: dict[str, Tensor], tensor: Tensor) -> dict[str, str]:
+    tensors[key := f"migrated-{len(tensors)}"] = tensor
+    return {"tensor": key}

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from tceem_avalanche.errors import TceemError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Document(TypedDict):
@@ -22,7 +22,7 @@ class Document(TypedDict):
 
 STATE = (
     "routing features fusion objective tasks input_shape input_dtype class_names preprocessing "
-    "recipe is_numbered operating_point readout"
+    "recipe is_numbered operating_point stale_thresholds last_numbers readout"
 )
 
 _CONFIDENCE = "calibration buffer task_local needs temperature widths maps inputs targets"
@@ -38,19 +38,19 @@ _TUNED = (
 #: answer for their own state.
 FIELDS = {
     "parts": {
-        "task": "name size expert architecture classes outputs seen extractor in_domain "
-        "calibration sketches statistics standby fillers is_concealed merged origins tallies",
+        "task": "name size expert architecture classes outputs seen class_counts extractor "
+        "in_domain calibration sketches number is_balanced is_adopted held_out held_out_accuracy "
+        "expert_share statistics fallback fillers is_concealed merged origins tallies",
         "calibration": "temperature class_temperature class_weight error familiarities",
-        "familiarity": "ranks look look_ranks is_tiny",
+        "familiarity": "ranks look look_ranks is_tiny scores",
         "ranks": "knots levels scale power count",
-        "readout": "centre projection cells lacking standing known overlap optimism misfit "
-        "fitness lone shifts density ridge network",
-        "density": "whitener means axes shifts offsets usual",
+        "readout": "centre projection density owners labels shape lone shifts ridge discriminant "
+        "weights",
+        "density": "whitener means axes shifts offsets freedom temperature",
         "kernel-ridge": "metric rows weights",
-        "network": "centre gain layers",
-        "statistics": "centre scale classes counts means ranks directions shared diagonal rest "
-        "error is_adopted",
-        "standby": "in_domain calibration is_needed",
+        "discriminant": "weights offsets",
+        "statistics": "centre scale classes counts means ranks directions shared diagonal rest",
+        "fallback": "in_domain calibration is_needed",
         "filler": "missing mean spread basis",
         "operating-point": "alarm thresholds basis",
         "sketch": "mean factor noise",

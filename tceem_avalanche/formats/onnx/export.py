@@ -22,7 +22,9 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import replacing
 from tceem_avalanche.formats.input_format import input_format
-from tceem_avalanche.inference.predicting import Pass
+from tceem_avalanche.inference.batch import Batch
+from tceem_avalanche.inference.derived import derived
+from tceem_avalanche.inference.predicting import answered
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.state import nbytes
@@ -35,12 +37,12 @@ _OUTPUTS = ["probabilities", "membership", "familiarity", "labels"]
 class _Graph(nn.Module):
     def __init__(self, ensemble: ExpertEnsemble) -> None:
         super().__init__()
-        self.ensemble, self.panel = ensemble, ensemble.records.panel
+        self.ensemble, self.parts = ensemble, derived(ensemble.records)
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         records = self.ensemble.records
         inputs = filled(inputs, records.fillers) if records.fillers else inputs
-        found = Pass(records, self.panel, Samples(inputs)).fuse()
+        found = answered(Batch(records, self.parts, Samples(inputs)))
         if records.operating_point:
             found = records.operating_point.applied(found, records.names)
         return _outputs(found)

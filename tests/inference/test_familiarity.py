@@ -6,10 +6,12 @@ from sklearn.datasets import load_digits
 from toys import WIDTH
 
 from tceem_avalanche import ExpertEnsemble, Samples
-from tceem_avalanche.ensemble.familiarity import Familiarities, Familiarity, Ranks
+from tceem_avalanche.ensemble.familiarity import Familiarity, Ranks
 from tceem_avalanche.ensemble.preconditions import ShiftAtMost
 from tceem_avalanche.experts.architectures import NoExpert
-from tceem_avalanche.learning.fitting import Expert, with_task
+from tceem_avalanche.inference.familiarity import Familiarities
+from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.learning.fitting import with_task
 
 DIGITS = load_digits()
 IMAGES, LABELS = torch.tensor(DIGITS.images[:, None] / 16).float(), torch.tensor(DIGITS.target) % 2
@@ -76,6 +78,18 @@ def test_a_tiny_task_beside_a_large_one_lets_no_stranger_in(size):
         assert model.predict(strangers, min_familiarity=0.01).abstained.float().mean() > 0.85
     if size == 8:
         assert model.predict(sevens[8:], min_familiarity=0.01).abstained.float().mean() < 0.2
+
+
+def test_many_tiny_top_ups_flag_what_the_whole_domain_flags():
+    torch.manual_seed(0)
+    labels = torch.arange(900) % 2
+    rows = torch.randn(900, 6) + 3 * labels[:, None] * torch.tensor([1, -1] * 3)
+    records, expert = ExpertEnsemble().records, Expert(NoExpert()(2), torch.arange(2), NoExpert())
+    for part in torch.arange(300).split(10):
+        records = with_task(records, "a", Samples(rows[part], labels[part]), expert, 0)
+    for model in ExpertEnsemble.of(records), fitted(rows[:300], labels[:300]):
+        assert (model.predict(rows[300:]).familiarity < 0.05).float().mean() < 0.07
+        assert (model.predict(rows[300:] + 4).familiarity < 0.05).float().mean() > 0.9
 
 
 def test_a_value_in_columns_that_were_always_zero_is_unfamiliar():

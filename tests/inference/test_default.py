@@ -8,7 +8,8 @@ from toys import WIDTH, blobs, inputs_of, small_model, trained
 
 from tceem_avalanche import ExpertEnsemble
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.ensemble import panel
+from tceem_avalanche.inference import derived as deriving
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.streams.stream import Stream
 
 DIGITS = load_digits()
@@ -47,7 +48,7 @@ def test_a_small_class_fares_as_under_a_balanced_logistic_regression():
     (inputs, labels), test = digits({3: 120, 8: 5}), digits({3: 50, 8: 50}, start=120)
     reference = LogisticRegression(class_weight="balanced").fit(inputs.flatten(1), labels)
     expected = reference.score(test[0].flatten(1), test[1])
-    assert share_right(learned((inputs, labels)), *test) > expected - 0.05
+    assert share_right(learned((inputs, labels), balanced=True), *test) > expected - 0.05
 
 
 @pytest.mark.parametrize("shown", [[0], [0, 2]])
@@ -78,17 +79,41 @@ def test_a_saved_model_brings_its_readout_and_forgetting_is_exact(tmp_path, monk
     model, inputs = trained(stream, expert="mlp:hidden=8"), inputs_of(stream.test)
     model.save(tmp_path / "model")
     with monkeypatch.context() as patched:
-        patched.setattr(panel, "Readout", None)
+        patched.setattr(deriving, "Readout", None)
         loaded = ExpertEnsemble.load(tmp_path / "model")
         assert torch.equal(loaded(inputs), model(inputs))
     loaded.forget("c")
     assert torch.equal(loaded(inputs), trained(stream.first(2), expert="mlp:hidden=8")(inputs))
 
 
+def screening(count, seed):
+    generator = torch.Generator().manual_seed(seed)
+    labels = (torch.rand(count, generator=generator) < 0.03).long()
+    return torch.randn(count, 4, generator=generator) + labels[:, None], labels
+
+
+@pytest.mark.parametrize(("balanced", "prior"), [(False, 0.03), (True, 0.5)])
+def test_probabilities_are_near_those_of_bayes_rule(balanced, prior):
+    inputs, _ = screening(3000, 1)
+    expected = (inputs.sum(1) - 2 + torch.tensor(prior).logit()).sigmoid()
+    found = learned(screening(3000, 0), balanced=balanced)(inputs).exp()[:, 1]
+    assert found.mean() == pytest.approx(float(expected.mean()), rel=0.35)
+    assert (found - expected).abs().mean() < 0.5 * expected.mean()
+
+
+def test_the_domain_that_is_reported_is_the_one_with_the_most_weight():
+    parts = [digits({3: 30, 8: 30}, start) for start in (0, 30, 60)]
+    found = learned(*parts).predict(IMAGES[:300])
+    assert (found.scores.argmax(1) != found.tasks).any()
+    assert torch.equal(
+        found.membership.gather(1, found.tasks[:, None])[:, 0], found.membership.amax(1)
+    )
+
+
 @pytest.mark.parametrize("parts", [{"selector": "subspace"}, {"features": "pca:rank=4"}])
 def test_a_named_selector_and_features_that_differ_by_task_get_no_readout(parts):
     model = trained(blobs(2), **parts)
-    assert model.records.panel.readout is None and not model.tasks[0].statistics
+    assert derived(model.records).readout is None and not model.tasks[0].statistics
 
 
 def test_an_adopted_expert_answers_for_its_own_domain():
@@ -97,19 +122,19 @@ def test_an_adopted_expert_answers_for_its_own_domain():
     expert = torch.nn.Linear(WIDTH, 2)
     expert.weight.data, expert.bias.data = torch.zeros(2, WIDTH), torch.tensor([0.0, 30.0])
     model.adopt("b", expert, inputs, labels)
-    assert model.records.panel.readout is not None
+    assert derived(model.records).readout is not None
     assert model(inputs).argmax(1).float().mean() > 0.95
     alone = ExpertEnsemble()
     alone.adopt("b", small_model(2), inputs, labels)
-    assert alone.records.panel.readout is None
+    assert derived(alone.records).readout is None
 
 
 def test_an_input_of_a_site_of_one_class_is_judged_as_if_it_came_from_the_others():
     (rows, labels), tested = site(0, [0, 1], 100, 0), site(0, [0, 1], 50, 1)[0]
     shift = 8 * torch.randn(20, generator=torch.Generator().manual_seed(2))
     model = learned((rows, labels), (rows[labels == 1] + shift, labels[labels == 1]))
-    readout = model.records.panel.readout
+    readout = derived(model.records).readout
     torch.testing.assert_close(
-        readout(tested + shift).pooled, readout(tested).pooled, atol=0.05, rtol=0
+        readout(tested + shift).rows, readout(tested).rows, atol=0.01, rtol=0
     )
     assert share_right(model, tested + shift, site(0, [0, 1], 50, 1)[1]) > 0.97

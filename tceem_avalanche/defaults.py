@@ -1,0 +1,32 @@
+"""The fixed numbers that shape the default's answer.
+
+`benchmarks/choose_defaults.py` chooses them on validation data, one setting for all streams.
+"""
+
+#: What a record has measured is smoothed as if this many more samples had shown the neutral value.
+PRIOR_SAMPLES = 20.0
+#: Every variance is raised by this share of their mean.
+VARIANCE_FLOOR = 0.03
+
+#: A cluster's own scatter counts against the pooled covariance as that of this many samples.
+CLUSTER_PRIOR = 50.0
+#: The degrees of freedom of a cluster's Student-t density.
+CLUSTER_FREEDOM = 30.0
+#: The weight of a cluster's log-volume in its density, where independent features would give 1.
+CLUSTER_VOLUME = 0.6
+#: A cluster's log-density is divided by this, for the same reason.
+CLUSTER_TEMPERATURE = 4.0
+
+#: In the draws, one class of one domain counts as its size to this power.
+SIZE_POWER = 0.25
+#: The share of a domain's draws that stand for classes which it lacks, over the share of those.
+IMPUTED_SHARE = 0.5
+#: Each draw moves by this much of the way in which domains differ.
+DOMAIN_JITTER = 0.5
+
+#: The Gaussian kernel is exp(-this × squared distance / mean squared distance from the centre).
+KERNEL_SHARPNESS = 0.6
+#: The ridge penalty for each draw.
+KERNEL_PENALTY = 1e-3
+#: The kernel's outputs become logits by a measured factor, which is at most this.
+KERNEL_GAIN = 16.0

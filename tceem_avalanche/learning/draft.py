@@ -1,0 +1,83 @@
+"""The one path from an experience to a record. The strategy and `learn` both take it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.editing.merging import capped
+from tceem_avalanche.ensemble.missing import for_learning
+from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.preconditions import Precondition, is_served
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.experts.modules import freeze, ready_to_train
+from tceem_avalanche.learning.adapting import adaptation
+from tceem_avalanche.learning.experts import Expert, prepared
+from tceem_avalanche.learning.fitting import require_learnable, with_task
+
+
+class Draft:
+    """A task until its record is made: `prepare`, then `train` or adopt, then `joined`.
+
+    Parameters
+    ----------
+    base : the records that the task will join.
+    factory : makes an expert from its number of outputs.
+    is_table : whether NaN in the inputs is an empty cell.
+    classes : how many the stream has in all, if that is known.
+    about : further fields of the record, such as its `origins`.
+    """
+
+    def __init__(
+        self,
+        base: TaskSet,
+        name: str,
+        samples: Samples,
+        factory: Callable[[int], nn.Module],
+        seed: int,
+        *,
+        is_table: bool = False,
+        classes: int = 0,
+        **about: Any,
+    ) -> None:
+        require_learnable(base, name, samples, classes)
+        self.base, self.name, self.factory, self.seed = base, name, factory, seed
+        self.samples, fillers = for_learning(samples, is_table)
+        self.about = about | {"fillers": tuple(fillers)}
+        self.classes = samples.classes
+        self.outputs = len(self.classes) + (base.objective.extra_outputs if base.objective else 0)
+
+    @property
+    def architecture(self) -> Architecture | None:
+        return self.factory if isinstance(self.factory, Architecture) else None
+
+    def is_served(self, preconditions: Sequence[Precondition]) -> bool:
+        """Whether there are `preconditions`, and the earlier records meet them all."""
+        ensemble = ExpertEnsemble.of(self.base)
+        met = (is_served(ensemble, self.samples, test) for test in preconditions)
+        return bool(preconditions) and all(met)
+
+    def prepare(self) -> None:
+        """Fit the expert's architecture to the inputs."""
+        if self.architecture:
+            self.factory = prepared(self.base, self.architecture, self.samples, self.seed)
+
+    def new_network(self) -> nn.Module:
+        return ready_to_train(self.factory(self.outputs), self.samples)
+
+    def train(self, loop: Callable[[], Expert], members: int = 1) -> Expert:
+        """The frozen expert. `loop` trains its `members`, and is all that callers differ in."""
+        is_plain = members == 1 and self.base.objective is None
+        adapters = adaptation(self.architecture, self.samples, is_plain)
+        expert = adapters.of(loop()) if adapters else loop()
+        return replace(expert, network=freeze(expert.network))
+
+    def joined(self, expert: Expert) -> TaskSet:
+        return with_task(self.base, self.name, self.samples, expert, self.seed, **self.about)
+
+    def capped(self, records: TaskSet, max_experts: int | None) -> TaskSet:
+        own = None if self.architecture else self.factory
+        return capped(records, max_experts or len(records.tasks), own, self.seed)

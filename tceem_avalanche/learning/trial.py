@@ -1,0 +1,61 @@
+"""Measuring a record on samples that it has not learned from."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from tceem_avalanche import defaults
+from tceem_avalanche.ensemble.routing import Fitted
+from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.modules import logits_of
+from tceem_avalanche.inference.batch import Batch
+from tceem_avalanche.inference.derived import derived
+from tceem_avalanche.inference.mean import heard
+from tceem_avalanche.inference.predicting import predict
+from tceem_avalanche.learning.folds import first_fold
+from tceem_avalanche.readout import Statistics
+from tceem_avalanche.selectors.view import View
+
+
+def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, trial: Fitted) -> Task:
+    """`task` with its held-out figures, from a twin that has not seen the first fold.
+
+    The twin answers alone, so the figures depend on no other task. `expert` and `trial` are its
+    expert and its selector.
+    """
+    rest, held_out = first_fold(samples)
+    if not len(held_out):
+        return task
+    twin, share = replace(task, expert=expert, in_domain=trial.in_domain), None
+    if task.statistics and rest is not samples:
+        name, columns, _ = task.statistics[0]
+        kept = Statistics(rest.features, rest.labels, rest.groups)
+        twin = replace(twin, statistics=((name, columns, kept),))
+    alone = replace(records, tasks=(twin,))
+    # A pooled selector holds other tasks too, and tuned features have seen the held-out samples.
+    is_tuned = task.extractor is not None and not records.features.is_fixed
+    if is_tuned or not records.routing.per_task:
+        found = task.classes[logits_of(expert, held_out)[:, : len(task.classes)].argmax(1)]
+    elif (parts := derived(alone)).has_readout:
+        batch = Batch(alone, parts, held_out.unlabelled())
+        others, experts, equal_share = heard(batch, torch.ones_like(batch.scores))
+        is_true = parts.classes == held_out.labels[:, None]
+        share = expert_share(experts[is_true], others[is_true], equal_share)
+        found = parts.classes[others.lerp(experts, share).argmax(1)]
+    else:
+        found = predict(alone, held_out).labels
+    accuracy = float((found == held_out.labels).float().mean())
+    return replace(task, held_out=len(held_out), held_out_accuracy=accuracy, expert_share=share)
+
+
+def expert_share(experts: Tensor, others: Tensor, usual: float) -> float:
+    """The likeliest weight of `experts` in a mixture with `others`, smoothed toward `usual`.
+
+    Both give the probability of the true class of each held-out sample.
+    """
+    shares = torch.linspace(0.01, 0.99, 99, device=experts.device)
+    mixtures = torch.lerp(others, experts, shares[:, None]).clamp_min(1e-30)
+    prior = usual * shares.log() + (1 - usual) * (1 - shares).log()
+    return float(shares[(mixtures.log().sum(1) + defaults.PRIOR_SAMPLES * prior).argmax()])

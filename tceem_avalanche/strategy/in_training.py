@@ -1,0 +1,39 @@
+"""A task while its expert is in Avalanche's loop."""
+
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.first_pass import FirstPass
+from tceem_avalanche.learning.draft import Draft
+from tceem_avalanche.learning.experts import Expert
+
+
+class InTraining(Draft):
+    """All that the strategy holds of the current experience. It is dropped when that ends."""
+
+    #: Where the features of the samples are kept, and what watches the expert's first epoch.
+    cache: Cache
+    first_pass: FirstPass
+    #: Whether the loader delivers the backbone's features in place of the inputs.
+    on_features = False
+    #: The expert's own outputs for the current batch, and then the trained expert.
+    logits: Tensor | None = None
+    expert: Expert | None = None
+    _preview: TaskSet | None = None
+
+    @property
+    def width(self) -> int:
+        """The columns that its classes and the earlier tasks' need."""
+        return max(self.base.num_classes, int(self.classes[-1]) + 1)
+
+    def preview(self, learner: nn.Module) -> TaskSet:
+        """The model as it would be if training ended now. The selector is fitted for it once."""
+        if self._preview is None:
+            self._preview = self.joined(Expert(learner, self.classes, self.architecture))
+        *earlier, task = self._preview.tasks
+        if task.expert is not learner:
+            self._preview = replace(self._preview, tasks=(*earlier, replace(task, expert=learner)))
+        return self._preview
