@@ -1,5 +1,6 @@
 """Which task and classes an experience stands for, in our streams and in anyone's."""
 
+import warnings
 from collections.abc import Sized
 from dataclasses import replace
 from itertools import count
@@ -7,19 +8,48 @@ from typing import Any
 
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.formats.records import one_spelling
 from tceem_avalanche.streams.loading import source_of
-from tceem_avalanche.streams.reading import fingerprint, some_rows
+from tceem_avalanche.streams.reading import content_digests, fingerprint, some_rows
 
 
 def training_name(experience: Any, records: TaskSet) -> tuple[str, str]:
-    """The task's name, and a digest by which the experience and its test sets are known again."""
+    """The task's name, and a digest by which the experience and its test sets are known again.
+
+    An experience without a `task_name` always makes a new task. Its digest only has to find its
+    test sets, at every evaluation, so it is the quick one.
+    """
     if (name := getattr(experience, "task_name", None)) is not None:
-        return records.holder(name) or name, fingerprint(experience.dataset)
+        name = records.holder(name) or name
+        return name, _origin(experience.dataset, name, records)
     names = (f"experience-{number}" for number in count(_number(experience)))
     origin = f"{_place(experience)} {fingerprint(experience.dataset)}"
     return next(name for name in names if not records.holder(name)), origin
+
+
+def _origin(dataset: Any, name: str, records: TaskSet) -> str:
+    """The digest of all of `dataset`, as the task `name` holds it if it has learned that data."""
+    inputs, labels = content_digests(dataset)
+    origin = f"inputs {inputs} labels {labels}"
+    known = [own for task in records.tasks if task.name == name for own in task.origins]
+    if origin in known or not known:
+        return origin
+    if any(own.startswith(f"inputs {inputs} ") for own in known):
+        raise TceemError(
+            f"{name!r} has learned these inputs with other labels, and would hold both. To correct "
+            f"the labels, call strategy.model.forget({name!r}) and train again."
+        )
+    if (sampled := fingerprint(dataset)) in known:  # all that a file of format 3 holds
+        warnings.warn(
+            f"{name!r} knows its data by a few samples only. This experience has the same ones, "
+            "and is skipped. If other samples or labels have changed, call "
+            f"strategy.model.forget({name!r}) and train again.",
+            TceemWarning,
+            stacklevel=2,
+        )
+        return sampled
+    return origin
 
 
 def task_of(test_set: Any, records: TaskSet) -> str | None:

@@ -1,7 +1,9 @@
 """Any Avalanche dataset as `Samples`."""
 
+import hashlib
 from collections.abc import Iterable
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import torch
@@ -93,11 +95,35 @@ def class_numbers(labels: Tensor) -> Tensor:
 
 
 def fingerprint(dataset: Any) -> str:
-    """Tells one experience from another by its length and a few of its samples."""
+    """Its length and a digest of a few samples: quick, but blind to a change in the others."""
     if len(dataset) == 0:
         return ""
     inputs, labels = some_rows(dataset)
     return f"{len(dataset)}-{tensor_digest(inputs)[:8]}{tensor_digest(labels)[:4]}"
+
+
+def content_digests(dataset: Any) -> tuple[str, str]:
+    """A digest of all its inputs, and one of all its labels. This reads a foreign dataset once."""
+    dataset, inputs, labels = dataset.eval(), hashlib.sha256(), hashlib.sha256()
+    batches: Iterable[tuple[Tensor | LazyInputs, Tensor]]
+    if len(dataset) and (source := source_of(dataset)) is not None:
+        batches = [(source.inputs, class_numbers(source.labels))]
+    else:
+        rows = range(len(dataset))
+        batches = _Collated(dataset, 0).labelled(
+            list(map(list, batched(rows, _BATCH, strict=False)))
+        )
+    with seeded("fingerprint"):
+        for batch, own in batches:
+            inputs.update(
+                _bytes(batch) if isinstance(batch, Tensor) else batch.fingerprint.encode()
+            )
+            labels.update(_bytes(own))
+    return inputs.hexdigest()[:16], labels.hexdigest()[:16]
+
+
+def _bytes(tensor: Tensor) -> memoryview:
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data
 
 
 def some_rows(dataset: Any) -> tuple[Tensor, Tensor]:
