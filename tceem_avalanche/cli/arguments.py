@@ -13,6 +13,9 @@ Margin = Annotated[float, Option(min=0, help="Abstain below this margin between 
 Familiarity = Annotated[
     float, Option(min=0, max=1, help="Abstain on strangers; 0.01 costs up to 1% of known inputs.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Let an output replace a model, or a file of another kind.")
+]
 
 
 def names_in(text: str | None) -> list[str] | None:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from tceem_avalanche import registry
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import located, require_model
+from tceem_avalanche.files import OutputKind, located, require_model, require_writable
 from tceem_avalanche.options import parse
+
+NOTHING_TO_FORCE = "--force lets an output replace a file, but there is none. Give {} with it."
 
 
 def require_models(*paths: Path) -> None:
@@ -22,6 +24,22 @@ def require_paths(*paths: Path | None) -> None:
     for path in paths:
         if path is not None and not path.exists():
             raise TceemError(f"There is no file or folder {path}. Check the path.")
+
+
+def require_reports(
+    json: tuple[Path | None, OutputKind],
+    html: tuple[Path | None, OutputKind],
+    inputs: list[Path],
+    force: bool,
+) -> None:
+    """For --json and --html, each with the kind of file that it writes."""
+    given = [(file, kind) for file, kind in (json, html) if file is not None]
+    if force and not given:
+        raise TceemError(NOTHING_TO_FORCE.format("--json or --html"))
+    if len({file.resolve() for file, _ in given}) < len(given):
+        raise TceemError("--json and --html name the same file. Give each its own.")
+    for file, kind in given:
+        require_writable(file, kind, inputs, force)
 
 
 def require_parts(group: str, spec: str | None) -> None:

@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tceem_avalanche.cli.arguments import Confidence, Device, Familiarity, Margin, Model
-from tceem_avalanche.cli.early import importing, require_models, require_paths
+from tceem_avalanche.cli.arguments import Confidence, Device, Familiarity, Force, Margin, Model
+from tceem_avalanche.cli.early import importing, require_models, require_paths, require_reports
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import require_not_among
+from tceem_avalanche.files import EVALUATION_JSON, EVALUATION_PAGE, located
 from tceem_avalanche.options import require_share
 
 Data = Annotated[Path, Argument(help="Labelled data: a folder, a manifest or a table.")]
@@ -29,15 +29,12 @@ def evaluate(
     min_margin: Margin = 0.0,
     min_familiarity: Familiarity = 0.0,
     device: Device = "cpu",
+    force: Force = False,
 ) -> None:
     """Score MODEL on the test part of DATA, or on all of it if it has no split."""
     require_models(model)
     require_paths(data)
-    for file, endings in (json, [".json"]), (html, [".html", ".htm"]):
-        if file is not None:
-            require_not_among(file, [model, data])
-            if file.is_file() and file.suffix.lower() not in endings:
-                raise TceemError(f"{file} exists and is no {endings[0]} file. Name another.")
+    require_reports((json, EVALUATION_JSON), (html, EVALUATION_PAGE), [located(model), data], force)
 
     with importing():
         from tceem_avalanche.devices import checked_device
@@ -60,9 +57,9 @@ def evaluate(
         for note in table.notes:
             echo(note)
     if json is not None:
-        result.write_json(json)
+        result.write_json(json, force=force)
     if html is not None:
-        result.write_html(html)
+        result.write_html(html, force=force)
 
 
 def threshold(
@@ -76,6 +73,8 @@ def threshold(
     """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
     require_models(model)
     if remove:
+        if (data, false_alarm_rate, alarm, domain) != (None,) * 4:
+            raise TceemError("--remove takes all thresholds away. Give it MODEL and nothing else.")
         with importing():
             from tceem_avalanche.verbs.thresholds import remove_thresholds
 

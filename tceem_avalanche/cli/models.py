@@ -10,15 +10,16 @@ from tceem_avalanche.cli.arguments import (
     Confidence,
     Device,
     Familiarity,
+    Force,
     Margin,
     Model,
     Seed,
     names_in,
 )
-from tceem_avalanche.cli.early import importing, require_models, require_paths
+from tceem_avalanche.cli.early import NOTHING_TO_FORCE, importing, require_models, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import located, require_not_among
+from tceem_avalanche.files import PREDICTIONS, located, require_writable
 from tceem_avalanche.verbs.exporting import export_onnx
 
 
@@ -34,13 +35,16 @@ def predict(
     ] = False,
     domains: Annotated[str | None, Option(help="Use only these domains, as in a,b.")] = None,
     device: Device = "cpu",
+    force: Force = False,
 ) -> None:
     """Classify images or rows. An unreadable one gets an error row, and the exit status is 1."""
     require_models(model)
     if not any(path.exists() for path in inputs):
         require_paths(*inputs)
     if out is not None:
-        require_not_among(out, [located(model), *inputs])
+        require_writable(out, PREDICTIONS, [located(model), *inputs], force)
+    elif force:
+        raise TceemError(NOTHING_TO_FORCE.format("--out"))
 
     with importing():
         from tceem_avalanche.devices import checked_device
@@ -52,6 +56,7 @@ def predict(
         ensemble,
         inputs,
         out,
+        force=force,
         probabilities=probabilities,
         min_confidence=min_confidence,
         min_margin=min_margin,
@@ -114,15 +119,16 @@ def merge(
 def combine(
     models: Annotated[list[Path], Argument(help="Two or more saved ensembles.")],
     out: Annotated[Path, Option(help="The model to write.")],
+    force: Force = False,
 ) -> None:
     """Join models that were learned apart, as if one had learned all their domains."""
     require_models(*models)
-    require_not_among(located(out), map(located, models))
+    require_writable(located(out), None, map(located, models), force)
 
     with importing():
         from tceem_avalanche.verbs.combining import combine
 
-    ensemble = combine(*models, out=out)
+    ensemble = combine(*models, out=out, force=force)
     echo(f"Domains in {out}: {', '.join(ensemble.task_names)}.")
     echo(f"Classes: {', '.join(ensemble.class_names) or ensemble.num_classes}.")
 
@@ -131,9 +137,12 @@ def export(
     model: Model,
     file: Annotated[Path | None, Argument(help="The ONNX file. [default: MODEL.onnx]")] = None,
     out: Annotated[Path | None, Option(help="The same as FILE.")] = None,
+    force: Force = False,
 ) -> None:
     """Write features, selector, experts and fusion as one ONNX file."""
     require_models(model)
+    if file and out and file != out:
+        raise TceemError("FILE and --out both name the file to write. Give one of them.")
     target = file or out or model.resolve().with_suffix(".onnx")
-    export_onnx(model, target)
+    export_onnx(model, target, force=force)
     echo(target)

@@ -1,5 +1,6 @@
 """One backbone and one resolution for the selector and the experts."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.state import Component, contents, walk
 
 
 def backbone_options(backbone: str | None, size: int | None) -> dict[str, Any]:
@@ -36,7 +38,18 @@ def given_options(part: Part) -> dict[str, Any]:
 
 def pretrained_parts(records: TaskSet) -> list[tuple[str, int]]:
     """Each timm model that the selector or an expert runs, with its resolution."""
-    parts: list[Any] = [*records.backbones, *(task.architecture for task in records.tasks)]
-    named = ((getattr(p, "model", None) or getattr(p, "backbone", None), p) for p in parts)
-    found = ((name, p) for name, p in named if isinstance(name, str) and name not in ("cnn", "mlp"))
-    return list(dict.fromkeys((name, p.size) for name, p in found if hasattr(p, "size")))
+    return timm_parts([*records.backbones, *(task.architecture for task in records.tasks)])
+
+
+def timm_parts(holders: Sequence[object]) -> list[tuple[str, int]]:
+    """The name and resolution of each timm model in these extractors and architectures."""
+    found: dict[tuple[str, int], None] = {}
+    for holder in holders:
+        for part in walk(
+            holder, lambda part: contents(part) if isinstance(part, Component) else ()
+        ):
+            name = getattr(part, "model", None) or getattr(part, "backbone", None)
+            is_timm = isinstance(name, str) and name not in ("auto", "cnn", "mlp")
+            if is_timm and hasattr(part, "size"):
+                found[str(name), part.size] = None
+    return list(found)

@@ -2,8 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
-from os import PathLike
+from collections.abc import Sequence
+from dataclasses import InitVar, asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,18 @@ from torch import Tensor
 from tceem_avalanche import metrics
 from tceem_avalanche.ensemble.operating_point import log_odds
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import replacing
+from tceem_avalanche.files import (
+    EVALUATION_JSON,
+    EVALUATION_PAGE,
+    FilePath,
+    require_writable,
+    writing_text,
+)
 from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.report.evaluation import evaluation_page, evaluation_tables
 from tceem_avalanche.report.formats import to_markdown
 from tceem_avalanche.verbs.answers import Answers, alarm_class
-from tceem_avalanche.verbs.files import Model, as_data, opened
+from tceem_avalanche.verbs.files import Model, as_data, opened, paths_among
 
 #: An input counts as unfamiliar below this familiarity, as up to this share of known ones do.
 UNFAMILIAR = 0.05
@@ -43,6 +49,11 @@ class Evaluation:
     left_out: dict[str, int]
     #: The domains whose samples the model was trained on, so that their figures flatter it.
     trained_on: list[str]
+    #: The files that were read, which no report may replace.
+    inputs: InitVar[Sequence[Path]] = ()
+
+    def __post_init__(self, inputs: Sequence[Path]) -> None:
+        self._inputs = inputs
 
     @property
     def accuracy(self) -> float:
@@ -51,11 +62,17 @@ class Evaluation:
     def __str__(self) -> str:
         return "\n".join(map(to_markdown, evaluation_tables(asdict(self))))
 
-    def write_json(self, path: str | PathLike[str]) -> None:
-        _write(Path(path), json.dumps(asdict(self), indent=1, allow_nan=False))
+    def write_json(self, path: FilePath, *, force: bool = False) -> None:
+        """Write the figures. `path` may be an earlier such file; another only with `force`."""
+        require_writable(Path(path), EVALUATION_JSON, self._inputs, force)
+        with writing_text(Path(path)) as file:
+            json.dump(asdict(self), file, indent=1, allow_nan=False)
 
-    def write_html(self, path: str | PathLike[str]) -> None:
-        _write(Path(path), evaluation_page(asdict(self)))
+    def write_html(self, path: FilePath, *, force: bool = False) -> None:
+        """Write the page. `path` may be an earlier such page; another file only with `force`."""
+        require_writable(Path(path), EVALUATION_PAGE, self._inputs, force)
+        with writing_text(Path(path)) as file:
+            file.write(evaluation_page(asdict(self)))
 
 
 def evaluate(
@@ -88,6 +105,11 @@ def evaluate(
     known, number = max(ensemble.num_classes, len(ensemble.class_names)), None
     if len(answers.classes) == ensemble.num_classes == 2:
         number = 1 if (named := alarm_class(ensemble, alarm)) is None else named
+    elif alarm is not None:
+        raise TceemError(
+            f"An alarm needs data of the model's two classes, but it has {answers.classes[2]!r}."
+        )
+    images = [r.path for part in tested.values() for r in getattr(part.inputs, "records", ())]
     parts = {name: answers.domain == place for place, name in enumerate(answers.domains)}
     return Evaluation(
         overall=_figures(answers, answers.domain >= 0, number),
@@ -98,6 +120,7 @@ def evaluate(
         unfamiliar_below=UNFAMILIAR,
         left_out=left_out,
         trained_on=answers.learned,
+        inputs=paths_among(model, data, *images),
     )
 
 
@@ -148,8 +171,3 @@ def _detection(answers: Answers, rows: Tensor, alarm: int) -> dict[str, Any]:
 
 def _share(marks: Tensor) -> float | None:
     return int(marks.sum()) / len(marks) if len(marks) else None
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")

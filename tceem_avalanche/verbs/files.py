@@ -19,6 +19,11 @@ def opened(model: Model) -> ExpertEnsemble:
     return model if isinstance(model, ExpertEnsemble) else ExpertEnsemble.load(model)
 
 
+def paths_among(*given: object) -> list[Path]:
+    """Those of a verb's arguments that name a file. A folder stands for the model in it."""
+    return [located(one) for one in given if isinstance(one, str | PathLike)]
+
+
 def as_data(data: Any, labels: Any) -> Any:
     """`data` as the readers take it: a path, a DataFrame, or inputs with their labels."""
     if labels is not None:

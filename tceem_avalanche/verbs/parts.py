@@ -4,12 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from tceem_avalanche import options as text_options
-from tceem_avalanche.ensemble.backbones import backbone_options, filled, pretrained_parts
+from tceem_avalanche.ensemble.backbones import (
+    backbone_options,
+    filled,
+    pretrained_parts,
+    timm_parts,
+)
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.auto import Auto
+from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.formats.images.image_format import SMALL_IMAGE
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.verbs.lesson import Lesson
 
 _KEPT = "A model keeps its selector and image size. Leave out --selector and --size."
@@ -20,6 +27,7 @@ def with_parts(ensemble: ExpertEnsemble, lesson: Lesson) -> tuple[ExpertEnsemble
 
     The lesson's expert then stands on the backbone that was named.
     """
+    _require_training(lesson)
     is_named = lesson.backbone or lesson.size
     common = backbone_options(lesson.backbone, lesson.size) if is_named else {}
     if ensemble.tasks:
@@ -37,7 +45,43 @@ def with_parts(ensemble: ExpertEnsemble, lesson: Lesson) -> tuple[ExpertEnsemble
         # A trained model's frozen backbone is found by the expert itself.
         expert = filled(part, common).create() if ensemble.tasks else _created(part, common)
         lesson = replace(lesson, expert=expert)
+    if lesson.backbone and not ensemble.tasks:
+        _require_used(common["model"], ensemble, lesson)
     return ensemble, lesson
+
+
+def _require_training(lesson: Lesson) -> None:
+    if lesson.epochs and (lesson.checkpoint or lesson.expert == "none"):
+        cause = "--checkpoint" if lesson.checkpoint else "--expert none"
+        raise TceemError(f"With {cause}, no expert is trained. Leave out --epochs.")
+
+
+def _require_used(model: str, ensemble: ExpertEnsemble, lesson: Lesson) -> None:
+    records = ensemble.records
+    features = records.features if records.routing.selector.uses_features else None
+    if model not in dict(timm_parts([features, lesson.expert])):
+        raise TceemError(
+            f"Neither this selector nor this expert would use timm/{model}. Leave out --backbone."
+        )
+
+
+def _require_same_size(ensemble: ExpertEnsemble, lesson: Lesson, size: int) -> None:
+    """The size is both the images' side and the resolution of a backbone that names none."""
+    if ensemble.input_shape[-2:] != (size, size):
+        raise TceemError(_KEPT)
+    specs = [spec for spec in (lesson.selector, lesson.expert) if isinstance(spec, str)]
+    named = [options for _, options in map(text_options.parse, specs)]
+    if any(key.rpartition(".")[2] == "size" for options in named for key in options):
+        return
+    for backbone in ensemble.records.backbones:
+        if isinstance(backbone, Timm) and backbone.size not in (
+            size,
+            Timm(backbone.model, size).size,
+        ):
+            raise TceemError(
+                f"A model keeps the resolution of its backbone, which is {backbone.size} px here. "
+                f"Leave out --size, or learn a new model with --size {size}."
+            )
 
 
 def _created(part: Part, common: dict[str, Any]) -> Any:
@@ -67,8 +111,11 @@ def _recipe(parts: dict[str, Part]) -> dict[str, Any]:
 
 
 def _require_same(ensemble: ExpertEnsemble, lesson: Lesson, common: dict[str, Any]) -> None:
-    if lesson.size and lesson.size != ensemble.input_shape[-1]:
-        raise TceemError(_KEPT)
+    if lesson.size:
+        _require_same_size(ensemble, lesson, lesson.size)
+    if lesson.pad not in (None, is_pad := ensemble.class_names == PAD_CLASSES):
+        does, flag = ("detects", "--no-pad") if is_pad else ("does not detect", "--pad")
+        raise TceemError(f"This model {does} attacks, and stays so. Leave out {flag}.")
     models = [model for model, _ in pretrained_parts(ensemble.records)]
     if lesson.backbone and common["model"] not in models:
         has = f"timm/{models[0]}" if models else "none"

@@ -6,17 +6,21 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import printable, replacing, require_not_among, spreadsheet_text
+from tceem_avalanche.files import (
+    PREDICTIONS,
+    printable,
+    require_writable,
+    spreadsheet_text,
+    writing_text,
+)
 from tceem_avalanche.formats.input_format import input_format
-from tceem_avalanche.formats.records import IMAGE_ENDING
 from tceem_avalanche.formats.tables.table_files import is_frame
 from tceem_avalanche.formats.unlabelled import Batch, unlabelled_batches
 from tceem_avalanche.progress import track
@@ -29,6 +33,7 @@ def write_predictions(
     inputs: Sequence[Path],
     out: Path | None,
     probabilities: bool = False,
+    force: bool = False,
     **options: Any,
 ) -> int:
     """One row per input, to `out` or standard output. Returns how many could not be read.
@@ -37,15 +42,13 @@ def write_predictions(
     """
     given = unlabelled_batches(inputs, input_format(ensemble.input_shape, ensemble.preprocessing))
     if out is not None:
-        require_not_among(out, [*inputs, *given.files])
-        if IMAGE_ENDING.search(out.name):
-            raise TceemError(f"--out is the CSV to write, but {out} names an image. Name another.")
+        require_writable(out, PREDICTIONS, [*inputs, *given.files], force)
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
     batches = (
         given.batches if out is None else track(given.batches, "Classifying", given.batch_count)
     )
     failed, text = 0, lru_cache(1024)(lambda cell: spreadsheet_text(printable(str(cell))))
-    with _opened(out) as file:
+    with writing_text(out) if out else nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, batch in enumerate(batches):
             failed += sum(map(bool, batch.errors))
@@ -93,19 +96,6 @@ def prediction_frame(
         labels = pd.to_numeric(frame["label"], errors="coerce")
         frame["label"] = labels.astype("Int64" if labels.hasnans else "int64")
     return frame
-
-
-@contextmanager
-def _opened(out: Path | None) -> Iterator[TextIO]:
-    """A file keeps its old content unless the block ends well."""
-    if out is None:
-        yield sys.stdout
-    elif out.exists() and not out.is_file():  # a pipe or a device, which must not be replaced
-        with out.open("w", encoding="utf-8", newline="") as file:
-            yield file
-    else:
-        with replacing(out) as path, path.open("w", encoding="utf-8", newline="") as file:
-            yield file
 
 
 def _number(value: float, form: str) -> str:

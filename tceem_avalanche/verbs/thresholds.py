@@ -6,7 +6,7 @@ from typing import Any
 from tceem_avalanche.ensemble import operating_point
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.errors import TceemError, TceemWarning, listed, unknown_name
 from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.formats.records import VALIDATION, name_key
 from tceem_avalanche.options import require_share
@@ -37,6 +37,9 @@ def threshold(
             raise TceemError(
                 f"A threshold needs a model of two classes, not {ensemble.num_classes}."
             )
+        known = [name for task in ensemble.tasks for name in (task.name, *task.merged)]
+        if domain is not None and name_key(domain) not in map(name_key, known):
+            raise unknown_name("domain", domain, set(known))
         if (number := alarm_class(ensemble, alarm)) is None:
             raise TceemError(f"Say which class is the alarm: --alarm {' or --alarm '.join(names)}.")
         return _set(ensemble, Answers.of(ensemble, held_out), false_alarm_rate, number)

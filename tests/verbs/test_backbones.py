@@ -80,6 +80,18 @@ def test_a_model_keeps_its_backbone(hub, tmp_path):
         learn(model, data, domain="c", backbone="timm/test_resnet")
 
 
+def test_a_model_keeps_the_resolution_of_its_backbone(hub, tmp_path):
+    model, data = ExpertEnsemble(), write_images(tmp_path / "a", count=3, side=70)
+    learn(model, data, epochs=1)
+    assert model.input_shape == (3, 224, 224)
+    with pytest.raises(TceemError, match="which is 112 px here"):
+        learn(model, data, domain="b", size=224)
+    model, selector = ExpertEnsemble(), "auto:features=timm:size=32"
+    for domain in "ab":
+        learn(model, data, domain=domain, selector=selector, size=80, epochs=1)
+    assert model.task_names == ["a", "b"]
+
+
 @pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("expert", ["auto", "head"])
 def test_a_released_model_learns_on_its_stored_backbone(version, expert, cli, hub, seen, tmp_path):

@@ -46,7 +46,7 @@ def test_no_image_is_overwritten(model, tmp_path):
     (tmp_path / "list.csv").write_text("path\ncat/0.png\n")
     (tmp_path / "link.csv").symlink_to(image)
     for given, out in (tmp_path, image), ("list.csv", "link.csv"), ("dog", image):
-        with pytest.raises(TceemError, match=r"overwrite an input|names an image"):
+        with pytest.raises(TceemError, match=r"overwrite an input|--force"):
             write_predictions(model, [tmp_path / given], tmp_path / out)
     assert image.read_bytes() == before
 
@@ -58,7 +58,7 @@ def test_a_failed_write_keeps_the_earlier_file(model, tmp_path, monkeypatch):
     (out := write_images(tmp_path, count=1) / "out.csv").write_text("earlier")
     monkeypatch.setattr("os.fsync", disk_full)
     with pytest.raises(OSError, match="No space"):
-        write_predictions(model, [tmp_path], out)
+        write_predictions(model, [tmp_path], out, force=True)
     assert out.read_text() == "earlier" and not list(tmp_path.glob(".*"))
 
 

@@ -170,7 +170,8 @@ def test_a_threshold_is_refused_on_data_that_was_partly_learned():
 
 
 def test_tiny_records_of_one_name_are_all_kept_by_combine():
-    parts = (learned(site("a", 1, classes=(name, name)), expert="none") for name in ("p", "q"))
+    options = {"expert": "none", "epochs": None}
+    parts = (learned(site("a", 1, classes=(name, name)), **options) for name in ("p", "q"))
     assert len(combine(*parts).tasks) == 2
 
 

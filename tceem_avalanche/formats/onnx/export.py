@@ -3,8 +3,10 @@
 import json
 import logging
 import math
+import os
+import re
 import warnings
-from os import PathLike
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import replacing
+from tceem_avalanche.files import has_mark, replacing, require_writable
 from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.inference.predicting import Pass
 from tceem_avalanche.seeding import seeded
@@ -50,11 +52,12 @@ def _outputs(found: Prediction) -> tuple[Tensor, ...]:
     return found.log_probs.exp(), found.membership, found.familiarity, found.labels
 
 
-def export_onnx(ensemble: ExpertEnsemble, path: str | PathLike[str]) -> None:
+def export_onnx(ensemble: ExpertEnsemble, path: Path, inputs: Sequence[Path], force: bool) -> None:
     """Write features, selector, experts and fusion as one graph, and check it in onnxruntime.
 
     The graph maps `inputs` (n, ...) to `probabilities` (n, classes), `membership` (n, tasks),
-    `familiarity` (n,) and `labels` (n,). Weights past ONNX's limit of 2 GB go into PATH.data.
+    `familiarity` (n,) and `labels` (n,). Weights past ONNX's limit of 2 GB go into PATH.data,
+    for which `inputs` and `force` are those of `require_writable`.
     """
     try:
         import onnxruntime
@@ -65,15 +68,20 @@ def export_onnx(ensemble: ExpertEnsemble, path: str | PathLike[str]) -> None:
     refusal = f"This ensemble, with the selector {records.routing.name}, cannot be exported"
     if TASK_LABELS in records.routing.selector.needs:
         raise TceemError(f"{refusal}: it reads task labels, which a deployed model does not have.")
+    weights = path.resolve().with_name(f"{path.resolve().name}.data")
+    if is_large := nbytes(records) > _ONE_FILE_BYTES:
+        # Weights have no mark of their own, but an earlier export beside them names them.
+        is_earlier = path.is_file() and has_mark(path, re.escape(os.fsencode(weights.name)))
+        require_writable(weights, None, inputs, force or is_earlier)
     with seeded("export"), full_precision():
         probe = _probe(records).to(ensemble.device, getattr(torch, records.input_dtype))
         expected = _outputs(ensemble.predict(probe))
-    with replacing(Path(path)) as temporary:
+    with replacing(path) as temporary:
         try:
             program = _trace(ensemble, probe[:3].clone())
             for key, value in _metadata(records).items():
                 program.model.metadata_props[key] = json.dumps(value)
-            program.save(temporary, external_data=nbytes(records) > _ONE_FILE_BYTES)
+            program.save(temporary, external_data=is_large)
             session = onnxruntime.InferenceSession(temporary, providers=["CPUExecutionProvider"])
             found = session.run(_OUTPUTS, {"inputs": probe.cpu().numpy()})
         except OSError:
@@ -90,8 +98,8 @@ def export_onnx(ensemble: ExpertEnsemble, path: str | PathLike[str]) -> None:
             # Rounding may tip a near tie, as between two labels.
             if (~close.reshape(len(probe), -1).all(1)).sum() > max(1, len(probe) // 16):
                 raise TceemError(f"{refusal}: onnxruntime and torch differ in the {name}.")
-        for weights in temporary.parent.glob("*.data"):
-            weights.replace(Path(path).resolve().with_name(weights.name))
+        if is_large:
+            temporary.with_name(weights.name).replace(weights)
 
 
 def _metadata(records: TaskSet) -> dict[str, Any]:
@@ -128,6 +136,8 @@ def _probe(records: TaskSet) -> Tensor:
 
 
 def _trace(ensemble: ExpertEnsemble, example: Tensor) -> torch.onnx.ONNXProgram:
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
     for logger in levels:
         logger.setLevel(logging.ERROR)
@@ -145,4 +155,6 @@ def _trace(ensemble: ExpertEnsemble, example: Tensor) -> torch.onnx.ONNXProgram:
         for logger, level in levels.items():
             logger.setLevel(level)
     assert program is not None
+    # Torch notes on each node the stack that made it, with the paths of this machine.
+    ClearMetadataAndDocStringPass()(program.model)
     return program
