@@ -77,6 +77,7 @@ class Experiment(BaseModel):
     cluster: str | None = None
     report: bool = True
     cache_gb: NonNegative = 5
+    force: bool = False
 
     @classmethod
     def read(cls, file: str | os.PathLike[str] | None = None, **overrides: Any) -> Experiment:

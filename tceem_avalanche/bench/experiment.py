@@ -7,6 +7,7 @@ import os
 import time
 import uuid
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -18,10 +19,12 @@ from tceem_avalanche.bench.plan import Cell, plan
 from tceem_avalanche.bench.run import versions
 from tceem_avalanche.bench.workspace import WORKSPACE, Run
 from tceem_avalanche.devices import checked_device
+from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import printable
 from tceem_avalanche.progress import console
 from tceem_avalanche.report import write_report
 from tceem_avalanche.results.latest import as_text
+from tceem_avalanche.results.outputs import REPORT, TABLES, require_folder_writable
 from tceem_avalanche.results.store import Record, Store
 from tceem_avalanche.results.table import results_frame, write_tables
 
@@ -44,7 +47,7 @@ def run_records(experiment: Experiment) -> list[Record]:
         if runner.has_begun:
             write_tables(runner.store)
     if experiment.report:
-        write_report(experiment.out)
+        write_report(experiment.out, force=experiment.force)
     return as_text(records)
 
 
@@ -59,7 +62,13 @@ class _Runner:
         experiment = self.experiment
         if not experiment.cluster:
             checked_device(experiment.device)
+        elif experiment.jobs > 1:
+            raise TceemError("On a cluster, its workers take the runs. Leave out --jobs.")
         grids = plan(experiment, self.token)
+        options = [value for grid in grids for value in grid[0].stream.options.values()]
+        inputs = [value for value in options if isinstance(value, Path)]
+        files = TABLES | REPORT if experiment.report else TABLES
+        require_folder_writable(experiment.out, files, inputs, experiment.force)
         self.store.create()
         self.has_begun = True
         trials = [cell for grid in grids if len(grid) > 1 for cell in grid]

@@ -54,6 +54,12 @@ def plan(experiment: Experiment, token: str) -> list[list[Cell]]:
             raise unknown_name("method in grid, ablation or labels", text, set(texts))
     backbone = backbone_options(experiment.backbone, experiment.size)
     rows = {text: _rows(experiment, text, backbone) for text in texts}
+    if experiment.size and not any("size" in spec.options for spec in specs):
+        without = backbone_options(experiment.backbone, None)
+        if rows == {text: _rows(experiment, text, without) for text in texts}:
+            raise TceemError("No stream or method here has a size to set. Leave out --size.")
+    if experiment.data_dir and not any("data_dir" in spec.options for spec in specs):
+        raise TceemError("No stream here reads from a data folder. Leave out --data-dir.")
     grids: list[list[Cell]] = []
     for spec in reversed(specs):  # the first is then still loaded when its runs begin
         fingerprint = WORKSPACE.load(spec, token)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tceem_avalanche.cli.arguments import Force
 from tceem_avalanche.cli.early import importing, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo, print_table
 
@@ -47,6 +48,7 @@ def bench(
     cache_gb: Annotated[
         float | None, Option(help="Photo features kept on disk; 0 keeps none. [default: 5]")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Compare methods on streams. Finished runs are stored, and are not run again."""
     from tceem_avalanche.bench.config import Experiment
@@ -72,6 +74,7 @@ def bench(
         cluster=cluster,
         report=report,
         cache_gb=cache_gb,
+        force=force or None,
     )
     for _, given in experiment.streams:
         require_stream(given)
@@ -114,6 +117,7 @@ def report(
     sd: Annotated[
         bool, Option("--sd", help="± is the standard deviation, not the 95% interval.")
     ] = False,
+    force: Force = False,
 ) -> None:
     """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
     require_paths(out)
@@ -123,4 +127,4 @@ def report(
         from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
 
     chosen = columns.lower().replace(",", " ").split() if columns else DEFAULT_COLUMNS
-    echo(str(write_report(out, chosen, "sd" if sd else "interval")))
+    echo(str(write_report(out, chosen, "sd" if sd else "interval", force=force)))

@@ -13,13 +13,14 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import replacing
+from tceem_avalanche.files import replacing, require_writable
 from tceem_avalanche.progress import track
 from tceem_avalanche.report import accuracy_figures, error_figures
 from tceem_avalanche.report.canvas import style
 from tceem_avalanche.report.formats import Table, to_latex, to_markdown
 from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS, leaderboard
 from tceem_avalanche.report.tables import Runs, Spread, by_stream, pad_tables
+from tceem_avalanche.results.outputs import FIGURE, REPORT, require_folder_writable
 from tceem_avalanche.results.store import Record, Store
 
 _SECTIONS: dict[str, list[Callable[[Runs], Figure | None]]] = {
@@ -45,19 +46,23 @@ def write_report(
     out: str | os.PathLike[str],
     columns: Sequence[str] = DEFAULT_COLUMNS,
     spread: Spread = "interval",
+    *,
+    force: bool = False,
 ) -> Path:
     """Write report.html, tables.md, tables.tex and figures/*.pdf from the runs stored in `out`.
 
-    `columns` are those of the leaderboards, and `spread` is what ± stands for.
+    `columns` are those of the leaderboards, and `spread` is what ± stands for. `force` lets
+    these files replace others than an earlier report's.
     """
     folder = Path(out)
     records = [record for record in Store(folder).current() if not record["is_trial"]]
     if not records:
         raise TceemError(f"There are no results in {folder}. Run tceem bench --out {folder} first.")
+    require_folder_writable(folder, REPORT, force=force)
     streams = [
         {
             "table": leaderboard(name, runs, columns, spread),
-            "sections": _figures(runs, folder, f"{number}-{name}"),
+            "sections": _figures(runs, folder, f"{number}-{name}", force),
         }
         for number, (name, runs) in enumerate(track(by_stream(records).items(), "Drawing"), 1)
     ]
@@ -81,7 +86,7 @@ def write_report(
     return folder / "report.html"
 
 
-def _figures(runs: Runs, folder: Path, name: str) -> dict[str, list[dict[str, str]]]:
+def _figures(runs: Runs, folder: Path, name: str, force: bool) -> dict[str, list[dict[str, str]]]:
     stem = re.sub(r"[^\w-]+", "-", name)[:60]
     sections: dict[str, list[dict[str, str]]] = {section: [] for section in _SECTIONS}
     with style(), warnings.catch_warnings():
@@ -93,7 +98,9 @@ def _figures(runs: Runs, folder: Path, name: str) -> dict[str, list[dict[str, st
                     continue
                 figure.savefig(image := io.BytesIO(), format="svg")
                 figure.set_layout_engine("none")  # laid out already
-                with replacing(folder / "figures" / f"{stem}-{draw.__name__}.pdf") as temporary:
+                file = folder / "figures" / f"{stem}-{draw.__name__}.pdf"
+                require_writable(file, FIGURE, force=force)
+                with replacing(file) as temporary:
                     figure.savefig(temporary, format="pdf")
                 data = base64.b64encode(image.getvalue()).decode()
                 sections[section].append({"caption": draw.__doc__ or "", "svg": data})
