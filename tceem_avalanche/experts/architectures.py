@@ -16,6 +16,7 @@ from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import (
     Preprocess,
     check_timm_name,
+    in_whole_patches,
     own_interpolation,
     timm_network,
 )
@@ -109,7 +110,7 @@ class TimmExpert(Architecture):
         self, model: str = "resnet18.a1_in1k", size: Count = 224, pretrained: bool = True
     ) -> None:
         check_timm_name(model)
-        self.model, self.size, self.pretrained = model, size, pretrained
+        self.model, self.size, self.pretrained = model, in_whole_patches(model, size), pretrained
         self.interpolation = own_interpolation(model)
         self.needs = ("pretrained weights",) if pretrained else ()
 

@@ -1,5 +1,6 @@
 """timm models, behind the preprocessing that their weights expect."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -84,6 +85,25 @@ def timm_network(
     mean, std = (settings["mean"], settings["std"]) if normalise else (0.0, 1.0)
     interpolation = interpolation or own_interpolation(name)
     return nn.Sequential(Preprocess(size, mean, std, interpolation=interpolation), model.train())
+
+
+def in_whole_patches(name: str, size: int) -> int:
+    """The side nearest to `size` of which this model sees all: it drops a part of a patch."""
+    patch = _patch_side(name)
+    return max(1, (2 * size + patch) // (2 * patch)) * patch
+
+
+@cache
+def _patch_side(name: str) -> int:
+    import timm
+
+    try:
+        with torch.device("meta"):  # which makes no weights
+            modules = timm.create_model(name).modules()
+    except NotImplementedError, RuntimeError:  # a few families compute while they are built
+        with torch.random.fork_rng(devices=[]):
+            modules = timm.create_model(name).modules()
+    return next((m.patch_size[0] for m in modules if isinstance(m, timm.layers.PatchEmbed)), 1)
 
 
 def own_interpolation(name: str) -> str:

@@ -14,6 +14,7 @@ from tceem_avalanche.devices import can_pack, fast_products, product_type
 from tceem_avalanche.features.backbone import (
     Preprocess,
     check_timm_name,
+    in_whole_patches,
     own_interpolation,
     timm_network,
 )
@@ -43,7 +44,8 @@ class Timm(Features):
     Parameters
     ----------
     model : DINOv2-small by default.
-    size : the side in pixels at which the model sees an image, 112 by default.
+    size : the side in pixels at which the model sees an image, 112 by default. It is rounded to
+        whole patches.
     middle : read a vision transformer's fourth block from the end as well as its last. Without
         it, and in other families, the features are the model's pooled output.
     precision : ``auto`` multiplies in bfloat16 where the hardware has that.
@@ -63,6 +65,7 @@ class Timm(Features):
     ) -> None:
         self.model, self.size = model or DEFAULT_BACKBONE, size or DEFAULT_SIZE
         check_timm_name(self.model)
+        self.size = in_whole_patches(self.model, self.size)
         self.pretrained, self.middle, self.precision = pretrained, middle, precision
         self.normalise, self.interpolation = True, own_interpolation(self.model)
         given = {

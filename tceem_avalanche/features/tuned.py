@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from tceem_avalanche.data.cache import Identity
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.auto import input_kind
-from tceem_avalanche.features.backbone import check_timm_name, timm_network
+from tceem_avalanche.features.backbone import check_timm_name, in_whole_patches, timm_network
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.pretrained import DEFAULT_BACKBONE, in_unit_range, scale_for
 from tceem_avalanche.features.small_cnn import small_cnn
@@ -67,6 +67,7 @@ class FineTuned(Features):
     ) -> None:
         if isinstance(backbone, str) and backbone not in ("auto", "cnn", "mlp"):
             check_timm_name(backbone)
+            size = in_whole_patches(backbone, size)
         self.backbone, self.size, self.blocks, self.pretrained = backbone, size, blocks, pretrained
         self.epochs, self.optimizer, self.lr, self.batch = epochs, optimizer, lr, batch
         self.tau, self.limit = tau, limit
