@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -71,6 +71,8 @@ def main() -> None:
         gc.freeze()  # else Python walks all of torch's objects once more before it exits
 
 
-def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+def _show_warning(
+    message: Warning | str, category: type[Warning], *_: object, **__: object
+) -> None:
     kind = "Warning" if issubclass(category, TceemWarning) else category.__name__
     echo(f"{kind}: {message}", err=True)

@@ -1,6 +1,5 @@
 """tceem evaluate and tceem threshold."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 from tceem_avalanche.cli.arguments import Confidence, Device, Familiarity, Force, Margin, Model
 from tceem_avalanche.cli.early import importing, require_models, require_paths, require_reports
-from tceem_avalanche.cli.printing import echo, print_table
+from tceem_avalanche.cli.printing import echo, print_tables
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import EVALUATION_JSON, EVALUATION_PAGE, located
 from tceem_avalanche.options import require_share
@@ -16,15 +15,17 @@ from tceem_avalanche.options import require_share
 Data = Annotated[Path, Argument(help="Labelled data: a folder, a manifest or a table.")]
 Domain = Annotated[str | None, Option(help="Take all of DATA as this one domain.")]
 Alarm = Annotated[str | None, Option(help="Of two classes, the one to detect. [default: by name]")]
+Normal = Annotated[str | None, Option(help="The class that is no alarm; every other one is.")]
 
 
 def evaluate(
     model: Model,
     data: Data,
     json: Annotated[Path | None, Option(help="Also write the figures to this file.")] = None,
-    html: Annotated[Path | None, Option(help="Also write the tables as a page.")] = None,
+    html: Annotated[Path | None, Option(help="Also write a page, with pictures.")] = None,
     domain: Domain = None,
     alarm: Alarm = None,
+    normal: Normal = None,
     min_confidence: Confidence = 0.0,
     min_margin: Margin = 0.0,
     min_familiarity: Familiarity = 0.0,
@@ -48,14 +49,12 @@ def evaluate(
         data,
         domain=domain,
         alarm=alarm,
+        normal=normal,
         min_confidence=min_confidence,
         min_margin=min_margin,
         min_familiarity=min_familiarity,
     )
-    for table in evaluation_tables(asdict(result)):
-        print_table(table.title, table.header, table.rows, table.text_columns)
-        for note in table.notes:
-            echo(note)
+    print_tables(evaluation_tables(result))
     if json is not None:
         result.write_json(json, force=force)
     if html is not None:
@@ -67,13 +66,17 @@ def threshold(
     data: Annotated[Path | None, Argument(help="Labelled data that MODEL has not seen.")] = None,
     false_alarm_rate: Annotated[float | None, Option(help="As a share: 0.002 is 0.2%.")] = None,
     alarm: Alarm = None,
+    normal: Normal = None,
     domain: Domain = None,
-    remove: Annotated[bool, Option("--remove", help="Pick the likelier class again.")] = False,
+    pooled: Annotated[
+        bool, Option("--pooled", help="One threshold for all domains, from all their samples.")
+    ] = False,
+    remove: Annotated[bool, Option("--remove", help="Pick the likeliest class again.")] = False,
 ) -> None:
-    """Set each domain of a two-class MODEL to a rate of false alarms, on held-out DATA."""
+    """Set each domain of MODEL to a rate of false alarms, on held-out DATA."""
     require_models(model)
     if remove:
-        if (data, false_alarm_rate, alarm, domain) != (None,) * 4:
+        if pooled or (data, false_alarm_rate, alarm, normal, domain) != (None,) * 5:
             raise TceemError("--remove takes all thresholds away. Give it MODEL and nothing else.")
         with importing():
             from tceem_avalanche.verbs.thresholds import remove_thresholds
@@ -89,4 +92,13 @@ def threshold(
     with importing():
         from tceem_avalanche.verbs.thresholds import threshold
 
-    echo(threshold(model, data, false_alarm_rate=false_alarm_rate, alarm=alarm, domain=domain))
+    result = threshold(
+        model,
+        data,
+        false_alarm_rate=false_alarm_rate,
+        alarm=alarm,
+        normal=normal,
+        domain=domain,
+        pooled=pooled,
+    )
+    echo(result)

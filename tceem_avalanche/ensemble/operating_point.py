@@ -22,6 +22,11 @@ class OperatingPoint(Component):
     #: The name and size of each record that it was fitted with. Under others, it does not hold.
     basis: list[tuple[str, int]]
 
+    @property
+    def normal(self) -> int:
+        """The number of the class that is no alarm."""
+        return 1 - self.alarm
+
     def applied(self, found: Prediction, names: list[str]) -> Prediction:
         """`found`, with the labels that the threshold of each input's task gives."""
         is_alarm = self.excess(found, names) > 0
@@ -32,11 +37,17 @@ class OperatingPoint(Component):
     def excess(self, found: Prediction, names: list[str]) -> Tensor:
         """How far the log-odds of an alarm lie above the threshold of each input's task."""
         thresholds = found.scores.new_tensor([self.thresholds.get(name, 0.0) for name in names])
-        return log_odds(found, self.alarm) - thresholds[found.tasks]
+        return log_odds(found, self.normal) - thresholds[found.tasks]
 
 
-def log_odds(found: Prediction, alarm: int) -> Tensor:
-    return found.log_probs[:, alarm] - found.log_probs[:, 1 - alarm]
+def log_odds(found: Prediction, normal: int) -> Tensor:
+    """Of an alarm, which is any class but the one numbered `normal`. (n,)"""
+    return _alarms_only(found.log_probs, normal).logsumexp(1) - found.log_probs[:, normal]
+
+
+def _alarms_only(log_probs: Tensor, normal: int) -> Tensor:
+    is_normal = torch.arange(log_probs.shape[1], device=log_probs.device) == normal
+    return log_probs.masked_fill(is_normal, -math.inf)
 
 
 def samples_needed(rate: float) -> int:

@@ -1,18 +1,18 @@
 """A model's answers to labelled data, beside the truth."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from tceem_avalanche.data.overlap import overlaps
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.errors import unknown_name
+from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
@@ -25,6 +25,8 @@ _NORMAL = "good ok normal healthy benign negative no false 0"
 
 @dataclass
 class Answers:
+    """What a model says about labelled data, with all its domains laid end to end."""
+
     #: The model's classes, then those that only the data has.
     classes: list[str]
     #: The data's domains, and for each sample the number of its domain and of its class.
@@ -35,9 +37,12 @@ class Answers:
     found: Prediction
     #: The domains of the data that the model has been trained on, wholly or in good part.
     learned: list[str]
+    #: Each domain's inputs, as the model got them.
+    sources: list[Source]
 
     @classmethod
-    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: Any) -> Answers:
+    def of(cls, ensemble: ExpertEnsemble, data: dict[str, Labelled], **levels: float) -> Answers:
+        """The answers to `data`, by domain. `levels` are those of `ExpertEnsemble.predict`."""
         records = ensemble.records
         records.require_trained()
         learned = [name for name, part in data.items() if learners_of(records, part)]
@@ -52,7 +57,7 @@ class Answers:
         numbers = {label: numbers[name] for label, name in spelling.items()}
         stored = input_format(records.input_shape, records.preprocessing)
         sources = [typed_for(records, part.source(stored, numbers)) for part in data.values()]
-        parts = [ensemble.predict(source.samples(ensemble.device), **levels) for source in sources]
+        parts = [ensemble.predict(source.samples(ensemble.device), **levels) for source in sources]  # type: ignore[arg-type]
         return cls(
             classes,
             list(data),
@@ -61,6 +66,7 @@ class Answers:
             [kind for part in data.values() for kind in part.attack_type],
             Prediction(*(part.cpu() for part in vars(Prediction.joined(parts)).values())),
             learned,
+            sources,
         )
 
 
@@ -74,16 +80,40 @@ def learners_of(records: TaskSet, data: Labelled) -> list[str]:
     ]
 
 
-def alarm_class(ensemble: ExpertEnsemble, named: str | None) -> int | None:
-    """Which of a model's two classes is the one to detect; None if nothing says."""
+def normal_class(ensemble: ExpertEnsemble, normal: str | None, alarm: str | None) -> int | None:
+    """The number of the class that is no alarm; None if nothing says.
+
+    The caller may name it as `normal`, or name the other of two classes as `alarm`. Otherwise the
+    model's thresholds say, or else the names of its two classes.
+    """
     names = names_of(ensemble.records)
-    keys = list(map(name_key, names))
-    if named is not None:
-        if (key := name_key(pad_class(named) if names == PAD_CLASSES else str(named))) not in keys:
-            raise unknown_name("class", named, names)
-        return keys.index(key)
+    if normal is not None and alarm is not None:
+        raise TceemError("--normal makes every other class an alarm. Leave out --alarm.")
+    if normal is not None:
+        return class_number(names, normal)
+    if alarm is not None:
+        if len(names) != 2:
+            raise TceemError(
+                f"--alarm needs a model of two classes, not {len(names)}. Name the class that is "
+                "no alarm with --normal."
+            )
+        return 1 - class_number(names, alarm)
     if point := ensemble.records.operating_point:
-        return point.alarm
-    votes = {n for n, key in enumerate(keys) if key in map(name_key, _ALARMS.split())}
-    votes |= {1 - n for n, key in enumerate(keys) if key in map(name_key, _NORMAL.split())}
+        return point.normal
+    if len(names) != 2:
+        return None
+    keys = list(map(name_key, names))
+    votes = {1 - n for n, key in enumerate(keys) if key in map(name_key, _ALARMS.split())}
+    votes |= {n for n, key in enumerate(keys) if key in map(name_key, _NORMAL.split())}
     return votes.pop() if len(votes) == 1 else None
+
+
+def class_number(names: list[str], name: str) -> int:
+    """Where `name` stands among a model's class `names`, as it is or in another spelling."""
+    wanted = pad_class(name) if names == PAD_CLASSES else str(name)
+    if wanted in names:
+        return names.index(wanted)
+    alike = [number for number, own in enumerate(names) if name_key(own) == name_key(wanted)]
+    if len(alike) != 1:
+        raise unknown_name("class", name, names)
+    return alike[0]

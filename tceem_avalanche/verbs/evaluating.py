@@ -5,62 +5,65 @@ import math
 from collections.abc import Sequence
 from dataclasses import InitVar, asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from tceem_avalanche import metrics
 from tceem_avalanche.ensemble.operating_point import log_odds
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.files import (
     EVALUATION_JSON,
     EVALUATION_PAGE,
     FilePath,
+    printable,
     require_writable,
     writing_text,
 )
+from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.reading import evaluation_data
-from tceem_avalanche.report.evaluation import evaluation_page, evaluation_tables
+from tceem_avalanche.report.evaluation import evaluation_tables
+from tceem_avalanche.report.evaluation_scores import (
+    ClassScores,
+    Curve,
+    Detection,
+    DomainScores,
+    Mistake,
+    Scores,
+)
 from tceem_avalanche.report.formats import to_markdown
-from tceem_avalanche.verbs.answers import Answers, alarm_class
-from tceem_avalanche.verbs.files import Model, as_data, opened, paths_among
+from tceem_avalanche.report.model_page import small_image
+from tceem_avalanche.verbs.answers import Answers, normal_class
+from tceem_avalanche.verbs.files import Data, Labels, Model, as_data, opened, paths_among
 
 #: An input counts as unfamiliar below this familiarity, as up to this share of known ones do.
 UNFAMILIAR = 0.05
-_DETECTION = "auroc", "eer", "tdr", "fdr", "resolved"
+_MOST_MISTAKES = 24
+_CURVE_POINTS = 200
 
 
 @dataclass
-class Evaluation:
-    """Shares lie between 0 and 1, and are None where the data cannot give them."""
+class Evaluation(Scores):
+    """What `evaluate` returns: the fields of `Scores`, which print as tables."""
 
-    #: The figures of all samples together, and of each domain of the data.
-    overall: dict[str, Any]
-    domains: dict[str, dict[str, Any]]
-    #: The model's classes, then any that only the data has: the order of each confusion matrix.
-    classes: list[str]
-    unknown_classes: list[str]
-    #: For two classes, the one that is detected.
-    alarm: str | None
-    unfamiliar_below: float
-    #: By reason, the samples that were not scored because the training part has their like.
-    left_out: dict[str, int]
-    #: The domains whose samples the model was trained on, so that their figures flatter it.
-    trained_on: list[str]
     #: The files that were read, which no report may replace.
     inputs: InitVar[Sequence[Path]] = ()
+    #: The image of each of the `mistakes`, if the inputs are images.
+    images: InitVar[Sequence[Image.Image]] = ()
 
-    def __post_init__(self, inputs: Sequence[Path]) -> None:
-        self._inputs = inputs
+    def __post_init__(self, inputs: Sequence[Path], images: Sequence[Image.Image]) -> None:
+        self._inputs, self._images = inputs, images
 
     @property
     def accuracy(self) -> float:
+        """The share of all samples that got the right answer."""
         return self.overall["accuracy"]
 
     def __str__(self) -> str:
-        return "\n".join(map(to_markdown, evaluation_tables(asdict(self))))
+        return "\n".join(map(to_markdown, evaluation_tables(self)))
 
     def write_json(self, path: FilePath, *, force: bool = False) -> None:
         """Write the figures. `path` may be an earlier such file; another only with `force`."""
@@ -70,31 +73,40 @@ class Evaluation:
 
     def write_html(self, path: FilePath, *, force: bool = False) -> None:
         """Write the page. `path` may be an earlier such page; another file only with `force`."""
+        from tceem_avalanche.report.evaluation_page import evaluation_page  # with matplotlib
+
         require_writable(Path(path), EVALUATION_PAGE, self._inputs, force)
         with writing_text(Path(path)) as file:
-            file.write(evaluation_page(asdict(self)))
+            file.write(evaluation_page(self, self._images))
 
 
 def evaluate(
     model: Model,
-    data: Any,
-    labels: Any = None,
+    data: Data,
+    labels: Labels | None = None,
     *,
     domain: str | None = None,
     alarm: str | None = None,
+    normal: str | None = None,
     min_confidence: float = 0.0,
     min_margin: float = 0.0,
     min_familiarity: float = 0.0,
 ) -> Evaluation:
     """Score `model` on the test part of `data`, or on all of it if it has no split.
 
-    `data` and `labels` are as for `learn`. The three levels are those of
-    `ExpertEnsemble.predict`. `alarm` is the one of two classes to detect.
+    Parameters
+    ----------
+    model : an `ExpertEnsemble`, or the path of a saved one.
+    data, labels : as for `learn`. `data` may also be a folder of several domains.
+    domain : takes all of `data` as one domain of this name.
+    alarm : of two classes, the one to detect. By default their names say.
+    normal : the class that is no alarm. Every other one is, also one that the model lacks.
+    min_confidence, min_margin, min_familiarity : as for `predict`. An input below one of them
+        counts as rejected.
     """
     tested, left_out = evaluation_data(as_data(data, labels), domain)
     ensemble = opened(model)
-    if alarm is not None and ensemble.num_classes != 2:
-        raise TceemError(f"An alarm needs a model of two classes, not {ensemble.num_classes}.")
+    number = normal_class(ensemble, normal, alarm)
     answers = Answers.of(
         ensemble,
         tested,
@@ -102,34 +114,44 @@ def evaluate(
         min_margin=min_margin,
         min_familiarity=min_familiarity,
     )
-    known, number = max(ensemble.num_classes, len(ensemble.class_names)), None
-    if len(answers.classes) == ensemble.num_classes == 2:
-        number = 1 if (named := alarm_class(ensemble, alarm)) is None else named
-    elif alarm is not None:
+    unknown = answers.classes[max(ensemble.num_classes, len(ensemble.class_names)) :]
+    if unknown and alarm is not None:
         raise TceemError(
-            f"An alarm needs data of the model's two classes, but it has {answers.classes[2]!r}."
+            f"The data has the class {unknown[0]!r}, which the model lacks. To count it as an "
+            "alarm too, name the class that is none with --normal."
         )
-    images = [r.path for part in tested.values() for r in getattr(part.inputs, "records", ())]
+    if normal is not None and ensemble.num_classes < 2:
+        raise TceemError("A model of one class raises no alarm. Leave out --normal.")
+    if (unknown and normal is None) or ensemble.num_classes < 2:
+        number = None  # an unknown class may be the normal one, under another name
+    elif number is None and len(answers.classes) == 2:
+        number = 0
+    alarms = [name for other, name in enumerate(answers.classes) if number not in (other, None)]
     parts = {name: answers.domain == place for place, name in enumerate(answers.domains)}
+    mistakes, images = _mistakes(answers, tested)
+    files = [r.path for part in tested.values() for r in getattr(part.inputs, "records", ())]
     return Evaluation(
-        overall=_figures(answers, answers.domain >= 0, number),
-        domains={name: _figures(answers, rows, number) for name, rows in parts.items()},
+        overall=_scores(answers, answers.domain >= 0, number),
+        domains={name: _scores(answers, rows, number) for name, rows in parts.items()},
         classes=answers.classes,
-        unknown_classes=answers.classes[known:],
-        alarm=None if number is None else answers.classes[number],
+        unknown_classes=unknown,
+        normal=None if number is None else answers.classes[number],
+        alarm=alarms[0] if len(alarms) == 1 else None,
         unfamiliar_below=UNFAMILIAR,
         left_out=left_out,
         trained_on=answers.learned,
-        inputs=paths_among(model, data, *images),
+        mistakes=mistakes,
+        inputs=paths_among(model, data, *files),
+        images=images,
     )
 
 
-def _figures(answers: Answers, rows: Tensor, alarm: int | None) -> dict[str, Any]:
+def _scores(answers: Answers, rows: Tensor, normal: int | None) -> DomainScores:
     found, count = answers.found, len(answers.classes)
     truth, labels, confidence = answers.truth[rows], found.labels[rows], found.confidence[rows]
     correct, familiarity = truth == labels, found.familiarity[rows]
     confusion = torch.bincount(truth * count + labels, minlength=count**2).view(count, count)
-    by_class = {
+    by_class: dict[str, ClassScores] = {
         name: {
             "samples": int(confusion[number].sum()),
             "accuracy": _share(correct[truth == number]),
@@ -137,14 +159,14 @@ def _figures(answers: Answers, rows: Tensor, alarm: int | None) -> dict[str, Any
         }
         for number, name in enumerate(answers.classes)
     }
-    recalls = [own["accuracy"] for own in by_class.values() if own["samples"]]
+    recalls = [own["accuracy"] for own in by_class.values() if own["accuracy"] is not None]
     stated, observed, shares = metrics.reliability(confidence, correct, bins=10)
     return {
         "samples": len(truth),
-        "accuracy": _share(correct),
-        "balanced_accuracy": float(np.mean(recalls)),  # type: ignore[arg-type]
+        "accuracy": int(correct.sum()) / len(truth),
+        "balanced_accuracy": float(np.mean(recalls)),
         "ece": metrics.expected_calibration_error(confidence, correct),
-        "rejected": _share(found.abstained[rows]),
+        "rejected": int(found.abstained[rows].sum()) / len(truth),
         "accuracy_when_answered": _share(correct[~found.abstained[rows]]),
         "unfamiliar": None if familiarity.isnan().any() else _share(familiarity < UNFAMILIAR),
         "classes": by_class,
@@ -154,20 +176,67 @@ def _figures(answers: Answers, rows: Tensor, alarm: int | None) -> dict[str, Any
             "accuracy": observed.tolist(),
             "share": shares.tolist(),
         },
-        "detection": None if alarm is None else _detection(answers, rows, alarm),
+        "detection": None if normal is None else _detection(answers, rows, normal),
     }
 
 
-def _detection(answers: Answers, rows: Tensor, alarm: int) -> dict[str, Any]:
+def _detection(answers: Answers, rows: Tensor, normal: int) -> Detection:
     """The rates are those of the labels that the model gives, at its own thresholds."""
-    is_alarm, kinds = answers.truth[rows] == alarm, np.array(answers.attack_types)[rows.numpy()]
-    curve = metrics.pad_metrics(is_alarm, log_odds(answers.found, alarm)[rows])
-    raised = (answers.found.labels[rows] == alarm).float()
-    rates = metrics.pad_metrics(is_alarm, raised, attack_types=kinds)
-    found = {name: getattr(curve, name) for name in _DETECTION}
-    found |= {name: getattr(rates, name) for name in ("apcer", "apcer_worst", "bpcer", "acer")}
-    return {name: None if math.isnan(value) else value for name, value in found.items()}
+    is_alarm, raised = answers.truth[rows] != normal, answers.found.labels[rows] != normal
+    types, classes = np.array(answers.attack_types), np.array(answers.classes)
+    kinds = np.where(types != "", types, classes[answers.truth.numpy()])[rows.numpy()]
+    curve = metrics.pad_metrics(is_alarm, log_odds(answers.found, normal)[rows])
+    rates = metrics.pad_metrics(is_alarm, raised.float(), attack_types=kinds)
+    return {
+        "auroc": _known(curve.auroc),
+        "eer": _known(curve.eer),
+        "tdr": _known(curve.tdr),
+        "fdr": curve.fdr,
+        "resolved": curve.resolved,
+        "apcer": _known(rates.apcer),
+        "apcer_worst": _known(rates.apcer_worst),
+        "bpcer": _known(rates.bpcer),
+        "acer": _known(rates.acer),
+        "apcer_by_type": rates.apcer_by_type,
+        "roc": _thinned(*curve.roc),
+    }
+
+
+def _thinned(false_alarms: np.ndarray, detected: np.ndarray) -> Curve:
+    """Points at even steps along the curve as the page draws it, with its low rates spread out."""
+    length = np.sqrt(false_alarms) + detected
+    kept = np.unique((length * (_CURVE_POINTS - 1) / 2).astype(int), return_index=True)[1]
+    return {"false_alarms": false_alarms[kept].tolist(), "detected": detected[kept].tolist()}
+
+
+def _mistakes(
+    answers: Answers, data: dict[str, Labelled]
+) -> tuple[list[Mistake], list[Image.Image]]:
+    """The most confident ones, and their images if the inputs are images."""
+    found, mistakes, images = answers.found, [], []
+    wrong = torch.where(answers.truth != found.labels)[0]
+    surest = wrong[found.confidence[wrong].argsort(descending=True, stable=True)[:_MOST_MISTAKES]]
+    for sample in surest.tolist():
+        place = int(answers.domain[sample])
+        domain, row = answers.domains[place], sample - int((answers.domain < place).sum())
+        mistakes.append(
+            Mistake(
+                input=printable(data[domain].inputs.place(row)),
+                domain=domain,
+                label=answers.classes[answers.truth[sample]],
+                answer=answers.classes[found.labels[sample]],
+                confidence=float(found.confidence[sample]),
+            )
+        )
+        pixels = answers.sources[place].inputs[row]
+        if input_kind(pixels.shape) != "vector":
+            images.append(small_image(pixels.numpy()))
+    return mistakes, images
 
 
 def _share(marks: Tensor) -> float | None:
     return int(marks.sum()) / len(marks) if len(marks) else None
+
+
+def _known(rate: float) -> float | None:
+    return None if math.isnan(rate) else rate

@@ -1,21 +1,35 @@
 """Opening what a verb is given, and changing a saved model one writer at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.files import located, remove_leftovers, require_model
+from tceem_avalanche.files import FilePath, located, remove_leftovers, require_model
 from tceem_avalanche.progress import console
 
-type Model = ExpertEnsemble | str | PathLike[str]
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from PIL import Image
+    from torch import Tensor
+
+#: An ensemble, or the path of a saved one.
+type Model = ExpertEnsemble | FilePath
+#: A folder, a manifest, a table as a file or a DataFrame, an array, or a list of images.
+type Data = (
+    FilePath | pd.DataFrame | np.ndarray | Tensor | Sequence[FilePath | Image.Image | np.ndarray]
+)
+#: The class of each input, for data that does not hold its labels.
+type Labels = Sequence[str | int | float] | pd.Series | np.ndarray | Tensor
 
 
 def opened(model: Model) -> ExpertEnsemble:
+    """The ensemble that `model` is, or that it names."""
     return model if isinstance(model, ExpertEnsemble) else ExpertEnsemble.load(model)
 
 
@@ -24,7 +38,7 @@ def paths_among(*given: object) -> list[Path]:
     return [located(one) for one in given if isinstance(one, str | PathLike)]
 
 
-def as_data(data: Any, labels: Any) -> Any:
+def as_data(data: Data, labels: Labels | None) -> Data | tuple[Data, Labels]:
     """`data` as the readers take it: a path, a DataFrame, or inputs with their labels."""
     if labels is not None:
         return data, labels

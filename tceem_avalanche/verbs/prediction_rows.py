@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
@@ -21,11 +21,23 @@ from tceem_avalanche.files import (
     writing_text,
 )
 from tceem_avalanche.formats.input_format import input_format
-from tceem_avalanche.formats.tables.table_files import is_frame
-from tceem_avalanche.formats.unlabelled import Batch, unlabelled_batches
+from tceem_avalanche.formats.unlabelled import Batch, Unlabelled, unlabelled_batches
 from tceem_avalanche.progress import track
+from tceem_avalanche.verbs.files import Data
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 COLUMNS = ("label", "confidence", "domain", "abstained", "familiarity", "error")
+
+
+class PredictOptions(TypedDict, total=False):
+    """The arguments of `ExpertEnsemble.predict` that hold for each batch alike."""
+
+    min_confidence: float
+    min_margin: float
+    min_familiarity: float
+    tasks: Sequence[str] | None
 
 
 def write_predictions(
@@ -34,13 +46,13 @@ def write_predictions(
     out: Path | None,
     probabilities: bool = False,
     force: bool = False,
-    **options: Any,
+    **options: Unpack[PredictOptions],
 ) -> int:
     """One row per input, to `out` or standard output. Returns how many could not be read.
 
-    `probabilities` adds a column for each class. `options` are those of `ExpertEnsemble.predict`.
+    `probabilities` adds a column for each class. `force` lets `out` replace a file of another kind.
     """
-    given = unlabelled_batches(inputs, input_format(ensemble.input_shape, ensemble.preprocessing))
+    given = batches_of(ensemble, inputs)
     if out is not None:
         require_writable(out, PREDICTIONS, [*inputs, *given.files], force)
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
@@ -70,8 +82,11 @@ def write_predictions(
 
 
 def prediction_frame(
-    ensemble: ExpertEnsemble, inputs: Any, probabilities: bool = False, **options: Any
-) -> Any:
+    ensemble: ExpertEnsemble,
+    inputs: Data,
+    probabilities: bool = False,
+    **options: Unpack[PredictOptions],
+) -> pd.DataFrame:
     """The rows of `write_predictions` as a DataFrame, with the index of a DataFrame that is given.
 
     `inputs` is a path, a list of paths, a DataFrame or an array. Labels are integers if the names
@@ -79,10 +94,7 @@ def prediction_frame(
     """
     import pandas as pd
 
-    paths = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    are_paths = paths and all(isinstance(path, str | os.PathLike) for path in paths)
-    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
-    given = unlabelled_batches(list(map(Path, paths)) if are_paths else [inputs], shape)
+    given = batches_of(ensemble, inputs)
     rows = [
         [*name, *row]
         for batch in given.batches
@@ -91,11 +103,19 @@ def prediction_frame(
         )
     ]
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
-    frame = pd.DataFrame(rows, inputs.index if is_frame(inputs) else None, header)
+    frame = pd.DataFrame(rows, inputs.index if isinstance(inputs, pd.DataFrame) else None, header)
     if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in names_of(ensemble.records)):
         labels = pd.to_numeric(frame["label"], errors="coerce")
         frame["label"] = labels.astype("Int64" if labels.hasnans else "int64")
     return frame
+
+
+def batches_of(ensemble: ExpertEnsemble, inputs: Data) -> Unlabelled:
+    """`inputs`, to be read a batch at a time as `ensemble` takes them."""
+    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
+    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
+    return unlabelled_batches(paths if paths and len(paths) == len(items) else [inputs], shape)
 
 
 def _number(value: float, form: str) -> str:
@@ -107,7 +127,7 @@ def _probability_columns(ensemble: ExpertEnsemble, wanted: bool) -> list[str]:
 
 
 def _rows(
-    ensemble: ExpertEnsemble, batch: Batch, probabilities: bool, options: dict[str, Any]
+    ensemble: ExpertEnsemble, batch: Batch, probabilities: bool, options: PredictOptions
 ) -> list[list[Any]]:
     """The values of `COLUMNS` for each input, and then its probabilities if they are wanted."""
     classes, names = names_of(ensemble.records), ensemble.task_names

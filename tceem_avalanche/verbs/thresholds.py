@@ -1,52 +1,126 @@
-"""Setting a two-class model to a rate of false alarms."""
+"""Setting a model to a rate of false alarms."""
 
 import warnings
-from typing import Any
+from dataclasses import dataclass
 
-from tceem_avalanche.ensemble import operating_point
+from torch import Tensor
+
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.operating_point import (
+    OperatingPoint,
+    log_odds,
+    samples_needed,
+    threshold_for,
+)
+from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning, listed, unknown_name
 from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.formats.records import VALIDATION, name_key
 from tceem_avalanche.options import require_share
-from tceem_avalanche.verbs.answers import Answers, alarm_class
-from tceem_avalanche.verbs.files import Model, as_data, editing
+from tceem_avalanche.verbs.answers import Answers, normal_class
+from tceem_avalanche.verbs.files import Data, Labels, Model, as_data, editing
+
+
+@dataclass(frozen=True)
+class DomainThreshold:
+    """One domain's threshold, and what it does to the held-out samples that resemble the domain."""
+
+    #: The log-odds of an alarm above which one is raised.
+    log_odds: float
+    #: The normal samples, and how many of them raise an alarm with the threshold and without.
+    normal_samples: int
+    false_alarms: int
+    false_alarms_before: int
+    #: The same for the samples of the other classes.
+    alarm_samples: int
+    detected: int
+    detected_before: int
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What `threshold` has set. It prints as a few lines for each domain."""
+
+    false_alarm_rate: float
+    #: The class that is no alarm, and those that are.
+    normal: str
+    alarms: list[str]
+    #: Whether all domains got one threshold.
+    pooled: bool
+    domains: dict[str, DomainThreshold]
+    #: The model's domains that have no threshold.
+    unset: list[str]
+
+    def __str__(self) -> str:
+        rate, lines = f"{100 * self.false_alarm_rate:g}% false alarms", []
+        if self.pooled:
+            count = sum(own.normal_samples for own in self.domains.values())
+            lines.append(f"All domains together: {rate}, from {count} samples of {self.normal!r}.")
+        alarm = repr(self.alarms[0]) if len(self.alarms) == 1 else "the other classes"
+        for name, own in self.domains.items():
+            if not own.normal_samples:
+                lines.append(f"{name}: no sample of {self.normal!r} shows its own rate.")
+                continue
+            if self.pooled:
+                rate = f"{100 * own.false_alarms / own.normal_samples:.1f}% false alarms"
+            now = f"{name}: {rate}, from {own.normal_samples} samples of {self.normal!r}."
+            share = own.false_alarms_before / own.normal_samples
+            before = f"  Without a threshold: {100 * share:.1f}% false alarms"
+            if own.alarm_samples:
+                now += f" It detects {own.detected} of {own.alarm_samples} samples of {alarm}."
+                before += f", and {own.detected_before} detected"
+            lines += [now, f"{before}."]
+        lines += [f"{name} has no threshold, and picks the likeliest class." for name in self.unset]
+        return "\n".join(lines)
 
 
 def threshold(
     model: Model,
-    data: Any,
-    labels: Any = None,
+    data: Data,
+    labels: Labels | None = None,
     *,
     false_alarm_rate: float,
     alarm: str | None = None,
+    normal: str | None = None,
     domain: str | None = None,
-) -> str:
-    """Give each domain the threshold at which it raises false alarms at this rate, and say so.
+    pooled: bool = False,
+) -> Thresholds:
+    """Give each domain the threshold at which it raises false alarms at this rate.
 
-    `data` is as for `learn`, and must be new to the model: its validation part, or all of it if it
-    has no split. If its domains are among the model's, only those are set. `alarm` names the class
-    to detect.
+    Parameters
+    ----------
+    model : an `ExpertEnsemble`, or the path of a saved one, which is saved again.
+    data, labels : as for `learn`, but new to the model. The validation part is used, or all of it
+        if it has no split. If its domains are among the model's, only those are set.
+    false_alarm_rate : the share of normal samples that may raise an alarm, such as 0.05.
+    alarm : of two classes, the one to detect. By default their names say.
+    normal : the class that is no alarm. Every other one is.
+    domain : takes all of `data` as this domain of the model.
+    pooled : sets one threshold for all domains, from all samples. The rate then holds for a mix of
+        domains like that of `data`, and not in each.
     """
     require_share(false_alarm_rate, "false-alarm rate")
     held_out, _ = evaluation_data(as_data(data, labels), domain, part=VALIDATION)
     with editing(model) as ensemble:
-        names = names_of(ensemble.records)
-        if len(names) != 2 or ensemble.num_classes != 2:
+        records, names = ensemble.records, names_of(ensemble.records)
+        if ensemble.num_classes != 2:
             raise TceemError(
                 f"A threshold needs a model of two classes, not {ensemble.num_classes}."
             )
-        known = [name for task in ensemble.tasks for name in (task.name, *task.merged)]
-        if domain is not None and name_key(domain) not in map(name_key, known):
-            raise unknown_name("domain", domain, set(known))
-        if (number := alarm_class(ensemble, alarm)) is None:
-            raise TceemError(f"Say which class is the alarm: --alarm {' or --alarm '.join(names)}.")
-        return _set(ensemble, Answers.of(ensemble, held_out), false_alarm_rate, number)
+        if domain is not None and not _domains_among(records, [domain]):
+            raise unknown_name("domain", domain, records.names)
+        if (number := normal_class(ensemble, normal, alarm)) is None:
+            raise TceemError(
+                "Say which class is no alarm, with --normal and one of these:" + listed(names)
+            )
+        answers = Answers.of(ensemble, held_out)
+        _require_usable(answers, names)
+        return _set(ensemble, answers, false_alarm_rate, number, pooled)
 
 
 def remove_thresholds(model: Model) -> None:
-    """Let the model pick the likelier class again."""
+    """Let `model`, an ensemble or the path of a saved one, pick the likeliest class again."""
     with (
         editing(model) as ensemble,
         warnings.catch_warnings(action="ignore", category=TceemWarning),
@@ -54,52 +128,71 @@ def remove_thresholds(model: Model) -> None:
         ensemble.records = ensemble.records.annotated(operating_point=None)
 
 
-def _set(ensemble: ExpertEnsemble, answers: Answers, rate: float, alarm: int) -> str:
-    records, (normal, detected) = ensemble.records, (answers.classes[n] for n in (1 - alarm, alarm))
-    if strangers := answers.classes[2:]:
+def _domains_among(records: TaskSet, given: list[str]) -> list[str]:
+    """The model's domains that have one of the `given` names, or were merged from one that had."""
+    keys = set(map(name_key, given))
+    named = (t.name for t in records.tasks if keys & set(map(name_key, (t.name, *t.merged))))
+    return list(dict.fromkeys(named))
+
+
+def _require_usable(answers: Answers, names: list[str]) -> None:
+    if strangers := answers.classes[len(names) :]:
         raise TceemError(
-            f"The data has the class {strangers[0]!r}, but the model {normal} and {detected}."
+            f"The data has the class {strangers[0]!r}, which the model lacks. Leave those samples "
+            f"out, or give them one of its classes:{listed(names)}"
         )
     if answers.learned:
         raise TceemError(
             f"The model was trained on the samples of {answers.learned[0]!r}, or on many of them, "
             "so their rate would not hold for new ones. Give data that it has not seen."
         )
-    given = set(map(name_key, answers.domains))
-    named = [t.name for t in records.tasks if given & set(map(name_key, (t.name, *t.merged)))]
-    odds, needed = (
-        operating_point.log_odds(answers.found, alarm),
-        operating_point.samples_needed(rate),
-    )
+
+
+def _set(
+    ensemble: ExpertEnsemble, answers: Answers, rate: float, normal: int, pooled: bool
+) -> Thresholds:
+    records, found = ensemble.records, answers.found
+    odds, is_normal = log_odds(found, normal), answers.truth == normal
+    names = records.names if pooled else _domains_among(records, answers.domains) or records.names
     # A threshold serves the inputs that are routed to its domain, so it is fitted on those.
-    routed = {
-        name: answers.found.tasks == records.names.index(name) for name in named or records.names
-    }
-    quiet = {name: odds[rows & (answers.truth != alarm)] for name, rows in routed.items()}
-    if short := [f"{name} has {len(own)}" for name, own in quiet.items() if len(own) < needed]:
-        raise TceemError(
-            f"A false-alarm rate of {rate:g} needs {needed:,} held-out samples of the class "
-            f"{normal} in each domain. Give more, or ask for a higher rate.{listed(short)}"
-        )
-    thresholds = {name: operating_point.threshold_for(own, rate) for name, own in quiet.items()}
-    lines = []
+    routed = {name: found.tasks == records.names.index(name) for name in names}
+    fitted_on = {name: odds[is_normal & (rows | pooled)] for name, rows in routed.items()}
+    _require_enough(fitted_on, int(is_normal.sum()), rate, answers.classes[normal])
+    raised_before, domains = found.log_probs.argmax(1) != normal, {}
     for name, rows in routed.items():
-        alarms, before = odds[rows & (answers.truth == alarm)], (quiet[name] > 0).float().mean()
-        lines.append(
-            f"{name}: {100 * rate:g}% false alarms, from {len(quiet[name])} samples of {normal!r}."
+        level = threshold_for(fitted_on[name], rate)
+        normals, alarms = rows & is_normal, rows & ~is_normal
+        domains[name] = DomainThreshold(
+            log_odds=level,
+            normal_samples=int(normals.sum()),
+            false_alarms=int((odds[normals] > level).sum()),
+            false_alarms_before=int(raised_before[normals].sum()),
+            alarm_samples=int(alarms.sum()),
+            detected=int((odds[alarms] > level).sum()),
+            detected_before=int(raised_before[alarms].sum()),
         )
-        if len(alarms):
-            caught = int((alarms > thresholds[name]).sum())
-            lines[-1] += f" It detects {caught} of {len(alarms)} samples of {detected!r}."
-        lines.append(f"  Without a threshold: {100 * before:.1f}% false alarms")
-        lines[-1] += f", and {int((alarms > 0).sum())} detected." if len(alarms) else "."
     earlier = records.operating_point
-    thresholds = (earlier.thresholds if earlier and earlier.alarm == alarm else {}) | thresholds
-    lines += [
-        f"{name} has no threshold, and picks the likelier class."
-        for name in records.names
-        if name not in thresholds
-    ]
-    point = operating_point.OperatingPoint(alarm, thresholds, records.basis)
+    levels = dict(earlier.thresholds) if earlier and earlier.normal == normal else {}
+    levels |= {name: own.log_odds for name, own in domains.items()}
+    point = OperatingPoint(1 - normal, levels, records.basis)
     ensemble.records = records.annotated(operating_point=point)
-    return "\n".join(lines)
+    return Thresholds(
+        false_alarm_rate=rate,
+        normal=answers.classes[normal],
+        alarms=[name for number, name in enumerate(answers.classes) if number != normal],
+        pooled=pooled,
+        domains=domains,
+        unset=[name for name in records.names if name not in levels],
+    )
+
+
+def _require_enough(fitted_on: dict[str, Tensor], total: int, rate: float, normal: str) -> None:
+    needed = samples_needed(rate)
+    need = f"A false-alarm rate of {rate:g} needs {needed:,} held-out samples of the class {normal}"
+    if total < needed:
+        raise TceemError(f"{need}, but there are {total:,}. Give more, or ask for a higher rate.")
+    if short := [f"{name} has {len(own)}" for name, own in fitted_on.items() if len(own) < needed]:
+        raise TceemError(
+            f"{need} in each domain. Give more, ask for a higher rate, or set one threshold for "
+            f"all domains with --pooled.{listed(short)}"
+        )
