@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.strategy import TaskConditionedEnsemble
     from tceem_avalanche.streams import make_stream
     from tceem_avalanche.verbs.combining import combine
+    from tceem_avalanche.verbs.estimator import TceemClassifier
     from tceem_avalanche.verbs.evaluating import evaluate
     from tceem_avalanche.verbs.exporting import export_onnx
     from tceem_avalanche.verbs.learning import learn
@@ -28,6 +29,7 @@ __all__ = [
     "Samples",
     "Selector",
     "TaskConditionedEnsemble",
+    "TceemClassifier",
     "TceemError",
     "check_selector",
     "combine",
@@ -48,6 +50,7 @@ _MODULES = {
     "Samples": "data.samples",
     "Selector": "selectors.base",
     "TaskConditionedEnsemble": "strategy",
+    "TceemClassifier": "verbs.estimator",
     "TceemError": "errors",
     "check_selector": "checks",
     "combine": "verbs.combining",
