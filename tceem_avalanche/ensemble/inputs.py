@@ -55,10 +55,9 @@ def typed_for(records: TaskSet, source: Source) -> Source:
 
 
 def _encoded(inputs: Any, shape: TableFormat) -> Samples | Tensor:
-    """A float32 tensor is taken to be encoded already, as those of a stream are."""
-    if isinstance(inputs, Samples) or (
-        isinstance(inputs, Tensor) and inputs.dtype == torch.float32
-    ):
+    """A float32 tensor of the format's width is taken to be encoded, as those of a stream are."""
+    is_float32 = isinstance(inputs, Tensor) and inputs.dtype == torch.float32
+    if isinstance(inputs, Samples) or (is_float32 and inputs.shape[1:] == shape.shape):
         return inputs
     source = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
     return shape.tensor(table_for(source, shape))

@@ -1,7 +1,7 @@
 """Inputs that a caller holds as an array or tensor."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,15 +36,16 @@ def as_tensor(inputs: Any) -> Tensor:
 def as_columns(inputs: Tensor, shape: TableFormat | None = None) -> Columns:
     """An array (n, d) as a table with the columns 0, 1, 2..., which `shape` must be made for."""
     names = list(map(str, range(inputs.shape[-1]))) if inputs.ndim == 2 else []
-    if shape and shape.names != list(map(str, range(len(shape.names)))):
+    if shape and shape.all_names != list(map(str, range(len(shape.all_names)))):
         raise TceemError(
             f"This model matches columns by name: {quoted(shape.names)}. Give it a DataFrame."
         )
-    if shape and shape.names != names:
+    if shape and shape.all_names != names:
         raise TceemError(
-            f"This model takes an array (n, {len(shape.names)}), not {tuple(inputs.shape)}."
+            f"This model takes an array (n, {len(shape.all_names)}), not {tuple(inputs.shape)}."
         )
-    values = inputs.detach().cpu().double().numpy()
+    inputs = inputs.detach().cpu()
+    values = (inputs if inputs.dtype == torch.float32 else inputs.double()).numpy()
     columns = {name: Column(values[:, i]) for i, name in enumerate(names)}
     return Columns("The array", columns, np.arange(len(inputs)))
 
@@ -95,9 +96,16 @@ class ArrayRows:
             raise TceemError("The size is that of image files. Resize an array yourself.")
         if not self._is_table:
             return ArrayFormat(tuple(self.tensor.shape[1:]))
+        return self._without_offsets(self._table().new_format(side, colour, rows))
+
+    def own_format(self, known: TableFormat) -> TableFormat:
+        return self._without_offsets(self._table(known).own_format(known))
+
+    def _without_offsets(self, shape: TableFormat) -> TableFormat:
+        """An offset gives no digits back to numbers that come in float32."""
         if self.tensor.dtype == torch.float64:
-            return self._table().new_format(side, colour, rows)
-        return TableFormat([{"name": str(i), "kind": NUMBER} for i in range(self.tensor.shape[1])])
+            return shape
+        return replace(shape, columns=[{"name": name, "kind": NUMBER} for name in shape.names])
 
     def completed(self, known: Format, domains: list[np.ndarray]) -> Format:
         if isinstance(known, TableFormat):

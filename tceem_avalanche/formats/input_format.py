@@ -86,6 +86,19 @@ def combined(first: Format, second: Format) -> Format:
     raise TceemError(f"One model takes {one}, and another {two}. Learn the data into one model.")
 
 
+def require_same_columns(first: TableFormat, second: TableFormat) -> None:
+    """Refuse to join two models of which one reads a column that the other has never seen."""
+    differing = []
+    for one, other in (first, second), (second, first):
+        keys = set(map(column_key, other.all_names))
+        differing += [name for name in one.names if column_key(name) not in keys]
+    if differing:
+        raise TceemError(
+            f"The models differ in the columns {quoted(differing)}, which one of them lacks. "
+            "Learn the data into one model."
+        )
+
+
 def _described(shape: Format) -> str:
     if isinstance(shape, TableFormat):
         return "a table"

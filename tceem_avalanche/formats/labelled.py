@@ -13,6 +13,7 @@ from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.input_format import Format
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
 from tceem_avalanche.formats.records import TRAIN, Record, name_key, numbered, one_spelling
+from tceem_avalanche.formats.tables.table_format import TableFormat
 
 _COLUMNS = "label", "domain", "split", "subject", "attack_type"
 
@@ -112,6 +113,18 @@ class Labelled:
         """
         known = known or self.inputs.new_format(size, colour, np.flatnonzero(self.is_training))
         return self.inputs.completed(known, list(self.domain_rows(self.is_training).values()))
+
+    def own_format(
+        self, known: Format | None, size: int | None = None, colour: bool = True
+    ) -> Format:
+        """The format of a record that is learned from these inputs. Arguments as for `format_for`.
+
+        A table's follows from its own rows, and is only checked against the columns of `known`.
+        Images and other arrays have the model's format.
+        """
+        if isinstance(known, TableFormat) and not isinstance(self.inputs, ImageList):
+            return self.inputs.own_format(known)
+        return self.format_for(known, size, colour)
 
     def source(
         self, shape: Format, numbers: Mapping[str, int], groups: np.ndarray | None = None

@@ -1,6 +1,5 @@
 """The rows of a labelled table."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import natural_order, numbered
+from tceem_avalanche.formats.records import numbered
 from tceem_avalanche.formats.roles import (
     checked_roles,
     find_roles,
@@ -21,9 +20,15 @@ from tceem_avalanche.formats.roles import (
     split_column,
 )
 from tceem_avalanche.formats.tables.cells import Column
-from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind, kind_of
+from tceem_avalanche.formats.tables.column_kinds import CATEGORY, NUMBER, Kind, kind_of, value_kind
+from tceem_avalanche.formats.tables.number_range import offset_and_scale
 from tceem_avalanche.formats.tables.table_files import Columns, read_columns
-from tceem_avalanche.formats.tables.table_format import TableFormat, column_key, quoted
+from tceem_avalanche.formats.tables.table_format import (
+    ColumnSpec,
+    TableFormat,
+    column_order,
+    quoted,
+)
 from tceem_avalanche.progress import console
 
 #: Equal rows are copies if a table this long would hold fewer twins than this by chance.
@@ -121,7 +126,7 @@ class TableRows:
     @property
     def _inputs(self) -> list[str]:
         headers = (header for header, kind in self.kinds.items() if kind.is_input)
-        return sorted(headers, key=lambda header: (natural_order(column_key(header)), header))
+        return sorted(headers, key=column_order)
 
     def _hashes(self) -> np.ndarray:
         hashes = np.zeros(len(self.rows), dtype=np.uint64)
@@ -153,54 +158,59 @@ class TableRows:
             )
         if unused:
             console.print(f"Note: not used as inputs: {', '.join(unused)}.")
-        columns = []
-        for header in self._inputs:
-            kind = self.kinds[header].name
-            within = _within_float32(self._finite(header, rows)) if kind == NUMBER else {}
-            columns.append({"name": header, "kind": kind, **within})
-        return TableFormat(columns)
+        return self._format({header: self.kinds[header].name for header in self._inputs}, rows)
 
     def completed(self, shape: Format, domains: list[np.ndarray]) -> TableFormat:
-        """`shape`, if it can take all that these rows hold."""
-        known = required(TableFormat, shape)
+        """`shape`, if these rows have its columns and no others."""
+        self._headers_for(known := required(TableFormat, shape))
+        return known
+
+    def own_format(self, known: TableFormat) -> TableFormat:
+        """The format of these rows, for a model that has the format `known`.
+
+        The model says which columns are inputs, which a few rows cannot show. How each is encoded
+        follows from these rows alone.
+        """
+        kinds = {}
+        for name, header in self._headers_for(known).items():
+            column = self.table.by_name[header]
+            earlier = {spec["kind"] for spec in known.columns if spec["name"] == name}
+            kinds[header] = value_kind(header, column)
+            if not earlier and (doubt := self.kinds[header].doubt):
+                raise TceemError(doubt)
+            if earlier == {NUMBER} and column.numbers(self.rows)[1].any():
+                kinds[header] = NUMBER  # so that reading names the cell that holds text
+        return self._format(kinds, np.arange(len(self.rows)))
+
+    def _headers_for(self, known: TableFormat) -> dict[str, str]:
         headers = known.headers_in(self.table)
-        new = sorted(set(self._inputs) - set(headers))
+        new = sorted(set(self._inputs) - set(headers.values()))
         # A few rows cannot show that a column is an identifier.
         if new := [h for h in new if self.kinds[h].name == NUMBER or self._repeats(h)]:
             raise TceemError(
                 f"{self.table.name} has columns that the model lacks: {quoted(new)}. Remove them, "
                 "or learn all domains into a new model."
             )
-        rows = np.concatenate(domains)
-        for spec, header in zip(known.columns, headers, strict=True):
-            if spec["kind"] == NUMBER and len(values := self._finite(header, rows)) >= 20:
-                values = (values - spec.get("offset", 0)) / spec.get("scale", 1)
-                if 0 < values.std() < max(abs(values.mean()) * 2**-23, 1e-17):
-                    raise TceemError(
-                        f"In {self.table.name}, {header!r} varies too little, or lies too far from "
-                        "the model's first values, to be told apart. Check its unit, or remove it."
-                    )
-        return known
+        return headers
 
     def _repeats(self, header: str) -> bool:
         return len(np.unique(self.table.by_name[header].values)) < len(self.table.lines)
 
-    def _finite(self, header: str, rows: np.ndarray) -> np.ndarray:
-        values = self.table.by_name[header].numbers(self.rows[rows])[0]
-        return values[np.isfinite(values)]
+    def _format(self, kinds: Mapping[str, str], rows: np.ndarray) -> TableFormat:
+        columns: list[ColumnSpec] = []
+        empty, rows = [], self.rows[rows]
+        for header in sorted(kinds, key=column_order):
+            numbers, is_text = self.table.by_name[header].numbers(rows)
+            finite = numbers[np.isfinite(numbers)]
+            if np.isnan(numbers).all() and not is_text.any():
+                empty.append(header)
+            elif kinds[header] == CATEGORY or not len(finite):
+                columns.append({"name": header, "kind": kinds[header]})
+            else:
+                columns.append({"name": header, "kind": NUMBER, **offset_and_scale(finite)})
+        if not columns:
+            raise TceemError(f"{self.table.name} has no value in any input column. Fill them in.")
+        return TableFormat(columns, empty)
 
     def read(self, shape: Format) -> Tensor:
         return required(TableFormat, shape).tensor(self.table, self.rows)
-
-
-def _within_float32(values: np.ndarray) -> dict[str, float]:
-    """A round offset and scale for numbers that float32 would blur or overflow; else nothing."""
-    if not len(values):
-        return {}
-    centre, spread = float(values.mean()), float(np.ptp(values))
-    offset = 0.0
-    if 1e-13 * abs(centre) < spread < 1e-3 * abs(centre):
-        offset = round(centre, -math.ceil(math.log10(10 * spread)))
-    size = float(abs(values - offset).max())
-    scale = 1.0 if not size or 1e-9 < size < 1e12 else 1e6 ** round(math.log10(size) / 6)
-    return {"offset": offset, "scale": scale} if (offset, scale) != (0, 1) else {}

@@ -73,7 +73,7 @@ def table_for(source: Any, shape: TableFormat) -> Columns:
 def _tables(sources: Sequence[Any], shape: TableFormat, size: int) -> Unlabelled:
     """A row is named by its number from 1, its file if there are several, and its identifiers."""
     tables = [table_for(source, shape) for source in sources]
-    inputs = shape.headers_in(tables[0])
+    inputs = shape.headers_in(tables[0]).values()
     ids = [h for h in tables[0].by_name if names_identifier(h) and h not in inputs]
     ids = [header for header in ids if all(header in table.by_name for table in tables)]
 

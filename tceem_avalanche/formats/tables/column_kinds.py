@@ -51,8 +51,7 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
         return Kind(DATE)
     if _REMARK.fullmatch(name) and (is_text.any() or np.isnan(numbers).all()):
         return Kind(IDENTIFIER)
-    first = column.texts(slice(100))
-    if names_identifier(header) and not any(map(_FRACTION.fullmatch, first)):
+    if _holds_codes(header, column):
         distinct = len(np.unique(column.values))
         if distinct > 0.9 * count:
             return Kind(IDENTIFIER)
@@ -73,6 +72,16 @@ def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
             "end its header in _id. If it is a measurement, write it with a decimal point.",
         )
     return Kind(NUMBER)
+
+
+def value_kind(header: str, column: Column) -> str:
+    """Whether a column that is known to be an input holds numbers or categories."""
+    return CATEGORY if _holds_codes(header, column) or column.numbers()[1].any() else NUMBER
+
+
+def _holds_codes(header: str, column: Column) -> bool:
+    """As under sensor_id, unless a fraction shows the values to be measured."""
+    return names_identifier(header) and not any(map(_FRACTION.fullmatch, column.texts(slice(100))))
 
 
 def _counts_rows(column: Column, numbers: np.ndarray) -> bool:

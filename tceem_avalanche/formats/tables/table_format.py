@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +12,23 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import name_key
+from tceem_avalanche.formats.records import name_key, natural_order
+from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY, NUMBER, not_a_number
+from tceem_avalanche.formats.tables.number_range import LARGEST_INPUT
 from tceem_avalanche.formats.tables.table_files import Columns, read_columns
 
 CATEGORY_WIDTH = 16
-#: The greatest input whose square float32 can hold, with room to add some up.
-_LARGEST = 1e17
+#: One input: its "name" and "kind", and what else `TableFormat` describes.
+type ColumnSpec = Mapping[str, Any]
 
 
 def column_key(header: str) -> str:
     return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name_key(header))
+
+
+def column_order(header: str) -> tuple[list[str | int], str]:
+    return natural_order(column_key(header)), header
 
 
 def category_code(text: str) -> np.ndarray:
@@ -37,19 +43,58 @@ class TableFormat:
 
     A number goes in as it is, and as NaN if it is missing. One that float32 cannot hold has an
     "offset" and a "scale", and goes in as (value - offset) / scale. A category goes in as its
-    `category_code`. Nothing else is learned from the data, so later domains may bring new
-    categories, and models that were learned apart read a table alike.
+    `category_code`. Nothing else is learned from the data.
+
+    Each record has the format of its own rows, and a model has the `union` of those. There a name
+    may stand several times, such as with two offsets.
+
+    Parameters
+    ----------
+    columns : the inputs.
+    empty : the names of the columns that held no value. They give no input.
     """
 
-    columns: Sequence[Mapping[str, Any]]
+    columns: Sequence[ColumnSpec]
+    empty: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "empty", tuple(self.empty))
+
+    @classmethod
+    def union(cls, formats: Iterable[TableFormat]) -> TableFormat:
+        """The format that has each input of the `formats` once, whatever their order."""
+        formats = list(formats)
+        identity = _column_identity(formats)
+        headers = sorted({name for one in formats for name in one.all_names}, reverse=True)
+        names = {identity(header): header for header in headers}
+        specs = {
+            (identity(spec["name"]), _encoding(spec)): spec
+            for one in formats
+            for spec in one.columns
+        }
+        order = sorted(specs, key=lambda key: (column_order(names[key[0]]), key[1]))
+        empty = [names[key] for key in names.keys() - {key for key, _ in specs}]
+        return cls(
+            [{**specs[key], "name": names[key[0]]} for key in order],
+            sorted(empty, key=column_order),
+        )
+
+    def positions_in(self, wider: TableFormat) -> list[int]:
+        """Where this format's tensor columns stand among those of a `union` that includes it."""
+        identity, places, start = _column_identity([self, wider]), {}, 0
+        for spec in wider.columns:
+            places[identity(spec["name"]), _encoding(spec)] = range(start, start + _width(spec))
+            start += _width(spec)
+        return [i for spec in self.columns for i in places[identity(spec["name"]), _encoding(spec)]]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (sum(CATEGORY_WIDTH if c["kind"] == CATEGORY else 1 for c in self.columns),)
+        return (sum(map(_width, self.columns)),)
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        return {"columns": [dict(column) for column in self.columns]}
+        empty = {"empty": list(self.empty)} if self.empty else {}
+        return {"columns": [dict(column) for column in self.columns], **empty}
 
     @property
     def described(self) -> dict[str, Any]:
@@ -62,7 +107,13 @@ class TableFormat:
 
     @property
     def names(self) -> list[str]:
-        return [column["name"] for column in self.columns]
+        """Of the columns that give inputs, each once."""
+        return list(dict.fromkeys(column["name"] for column in self.columns))
+
+    @property
+    def all_names(self) -> list[str]:
+        """With the empty columns."""
+        return sorted([*self.names, *self.empty], key=column_order)
 
     def open(self, source: Any) -> Columns:
         """A path or a DataFrame that has all these columns, and perhaps others."""
@@ -71,46 +122,49 @@ class TableFormat:
         self.headers_in(table)
         return table
 
-    def headers_in(self, table: Columns) -> list[str]:
-        """What `table` calls each column. Case and word separators may differ."""
-        others = table.by_name.keys() - set(self.names)
+    def headers_in(self, table: Columns) -> dict[str, str]:
+        """What `table` calls each column. Case and word separators may differ.
+
+        Only the `empty` columns may be absent.
+        """
+        names = self.all_names
+        others = table.by_name.keys() - set(names)
         alike, counts = {column_key(h): h for h in others}, Counter(map(column_key, others))
-        found = {
-            name: name if name in table.by_name else alike.pop(column_key(name), None)
-            for name in self.names
-        }
-        missing = [
-            n for n, h in found.items() if h is None or (h != n and counts[column_key(n)] > 1)
-        ]
-        if missing:
+        found = {}
+        for name in names:
+            if name in table.by_name:
+                found[name] = name
+            elif counts.pop(column_key(name), 0) == 1:
+                found[name] = alike[column_key(name)]
+        if missing := [name for name in self.names if name not in found]:
             raise TceemError(
                 f"{table.name} lacks the model's columns {quoted(missing)}. Add them, with empty "
                 "cells where a value is unknown."
                 + (f" Its other columns are {quoted(sorted(others))}." if others else "")
             )
-        return [header for header in found.values() if header is not None]
+        return found
 
     def encode(self, table: Columns, rows: np.ndarray) -> tuple[Tensor, dict[int, str]]:
-        """The inputs (n, d), and by position in `rows` what is wrong with a row, if anything."""
-        inputs, start = np.empty((*self.shape, len(rows)), dtype=np.float32), 0
+        """The inputs (n, d), and by position in `rows` what is wrong with a row, if anything.
+
+        A cell is at fault if no input of its column can take it. It is NaN in those that cannot.
+        """
+        inputs, start = np.empty((len(rows), *self.shape), dtype=np.float32), 0
+        headers = self.headers_in(table)
+        unread: dict[str, np.ndarray] = {}
+        for spec in self.columns:
+            header = headers[spec["name"]]
+            block, bad = encoded(spec, table.by_name[header], rows)
+            inputs[:, start : start + _width(spec)] = block
+            start += _width(spec)
+            unread[header] = np.intersect1d(unread[header], bad) if header in unread else bad
         faults: dict[int, str] = {}
-        for spec, header in zip(self.columns, self.headers_in(table), strict=True):
+        for header, bad in unread.items():
             column = table.by_name[header]
-            if spec["kind"] == CATEGORY:
-                codes, texts = column.categories(rows)
-                block = np.array(list(map(category_code, texts)), dtype=np.float32)[codes].T
-            else:
-                numbers, is_text = column.numbers(rows)
-                numbers = (numbers - spec.get("offset", 0)) / spec.get("scale", 1)
-                is_huge = abs(numbers) > _LARGEST
-                bad = np.flatnonzero(is_text | is_huge)
-                for place, cell in zip(bad.tolist(), column.texts(rows[bad]), strict=True):
-                    fault = not_a_number if is_text[place] else _too_large
-                    faults.setdefault(place, fault(header, cell))
-                block = np.where(is_huge, np.nan, numbers)[None]
-            inputs[start : start + len(block)] = block
-            start += len(block)
-        return torch.from_numpy(inputs).T.contiguous(), faults
+            cells = zip(column.texts(rows[bad]), column.numbers(rows[bad])[1], strict=True)
+            for place, (cell, is_text) in zip(bad.tolist(), cells, strict=True):
+                faults.setdefault(place, (not_a_number if is_text else _too_large)(header, cell))
+        return torch.from_numpy(inputs), faults
 
     def tensor(self, table: Columns, rows: np.ndarray | None = None) -> Tensor:
         """As `encode`, but a faulty row is an error."""
@@ -119,6 +173,33 @@ class TableFormat:
         if faults:
             raise TceemError(f"{table.place(int(rows[min(faults)]))} {faults[min(faults)]}")
         return inputs
+
+
+def encoded(spec: ColumnSpec, column: Column, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One input of these rows as float32 (n, width), and the positions of those it cannot take."""
+    if spec["kind"] == CATEGORY:
+        codes, texts = column.categories(rows)
+        return np.array(list(map(category_code, texts)), np.float32)[codes], rows[:0]
+    numbers, is_text = column.numbers(rows)
+    numbers = (numbers - spec.get("offset", 0)) / spec.get("scale", 1)
+    is_huge = abs(numbers) > LARGEST_INPUT
+    numbers[is_huge] = np.nan
+    return numbers.astype(np.float32)[:, None], np.flatnonzero(is_text | is_huge)
+
+
+def _width(spec: ColumnSpec) -> int:
+    return CATEGORY_WIDTH if spec["kind"] == CATEGORY else 1
+
+
+def _encoding(spec: ColumnSpec) -> tuple[str, float, float]:
+    return spec["kind"], spec.get("offset", 0), spec.get("scale", 1)
+
+
+def _column_identity(formats: Iterable[TableFormat]) -> Callable[[str], str]:
+    """Equal for two spellings of a header, unless one table has had both as columns."""
+    counts = (Counter(map(column_key, one.all_names)) for one in formats)
+    twice = {key for count in counts for key in count if count[key] > 1}
+    return lambda name: name if column_key(name) in twice else column_key(name)
 
 
 def _too_large(header: str, cell: str) -> str:
