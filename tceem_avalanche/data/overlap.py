@@ -1,7 +1,5 @@
 """Noticing that data is largely what a model learned from, without keeping a trace of any row."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +7,7 @@ from torch import Tensor
 _MOST_CELLS = 2**14
 
 
-def tally(digests: Sequence[int | str]) -> Tensor | None:
+def tally(digests: np.ndarray) -> Tensor | None:
     """Each row adds 1 or -1 to one cell, which it shares with others.
 
     None if rows repeat by chance, as in a table of a few coarse columns.
@@ -21,17 +19,20 @@ def tally(digests: Sequence[int | str]) -> Tensor | None:
     return torch.from_numpy(np.bincount(cells, signs, size).astype(np.int16))
 
 
-def overlaps(counted: Tensor, digests: Sequence[int | str]) -> bool:
-    """Whether a tenth or more of these rows are in the tally, beyond what chance explains."""
+def overlaps(counted: Tensor, digests: np.ndarray) -> bool:
+    """Whether these rows and the tally's share a tenth of either, beyond what chance explains."""
     sums = counted.cpu().numpy().astype(float)
     cells, signs = _placed(_hashes(digests), len(sums))
     shared, chance = sums[cells] @ signs, np.linalg.norm(sums[cells])
-    return bool(shared > max(0.1 * len(cells), 4.5 * chance))
+    tallied = sums @ sums  # about the number of its rows
+    return bool(shared > max(0.1 * min(len(cells), tallied), 4.5 * chance))
 
 
-def _hashes(digests: Sequence[int | str]) -> np.ndarray:
-    numbers = [digest if isinstance(digest, int) else int(digest[:16], 16) for digest in digests]
-    hashes = np.unique(np.array(numbers, dtype=np.uint64))
+def _hashes(digests: np.ndarray) -> np.ndarray:
+    """The distinct ones of 64-bit numbers or of hexadecimal digests, with their bits mixed."""
+    if digests.dtype != np.uint64:
+        digests = np.array([int(digest[:16], 16) for digest in digests], dtype=np.uint64)
+    hashes = np.unique(digests)
     return (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
 
 

@@ -1,13 +1,13 @@
 """Class names, kept in one order whatever the order in which domains came."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from torch import Tensor
 
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
-from tceem_avalanche.formats.records import natural_order, one_spelling
+from tceem_avalanche.formats.records import class_spelling, natural_order
 
 
 def names_of(records: TaskSet) -> list[str]:
@@ -16,15 +16,25 @@ def names_of(records: TaskSet) -> list[str]:
     return [*names, *(f"class {number}" if names else str(number) for number in numbers)]
 
 
-def with_classes(records: TaskSet, labels: Iterable[str]) -> tuple[TaskSet, dict[str, int]]:
-    """`records` with any new names among `labels`, and each label's number, however it is spelt."""
+def with_classes(
+    records: TaskSet, *sources: Iterable[str], beside: Sequence[str] = ()
+) -> tuple[TaskSet, dict[str, int]]:
+    """`records` with any new class names, and the number of each name, however it is spelt.
+
+    Parameters
+    ----------
+    sources : the labels of each source. Those that one source tells apart stay apart.
+    beside : all labels of the data, if only a part of it is learned now.
+    """
     known = names_of(records)
-    spelling = one_spelling([*known, *labels])
-    names = list(dict.fromkeys([*known, *spelling.values()]))
+    names, spelling = list(known), {}
+    for labels in sources:
+        spelling |= class_spelling(names, labels, beside)
+        names = list(dict.fromkeys([*names, *spelling.values()]))
     if not records.is_numbered and known == sorted(known, key=natural_order):
-        names.sort(key=natural_order)
+        names.sort(key=lambda name: (natural_order(name), name))
     numbers = {name: number for number, name in enumerate(names)}
-    return _renamed(records, names), {label: numbers[name] for label, name in spelling.items()}
+    return _renamed(records, names), numbers | {label: numbers[n] for label, n in spelling.items()}
 
 
 def without_unused_classes(records: TaskSet) -> TaskSet:

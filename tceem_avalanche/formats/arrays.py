@@ -84,9 +84,13 @@ class ArrayRows:
     def subset(self, rows: np.ndarray) -> ArrayRows:
         return ArrayRows(self.tensor[rows])
 
-    def digests(self) -> list[Any]:
-        rows = self.tensor.flatten(1).contiguous().view(torch.uint8).numpy()
-        return [hashlib.sha256(row.data).hexdigest() for row in rows]
+    def digests(self, shape: Format | None = None, as_given: bool = False) -> np.ndarray:
+        if isinstance(shape, TableFormat) and not as_given:
+            return self._table(shape).digests(shape)
+        is_cast = self.tensor.is_floating_point() and not as_given
+        inputs = self.tensor.float() if is_cast else self.tensor
+        rows = inputs.flatten(1).contiguous().view(torch.uint8).numpy()
+        return np.array([hashlib.sha256(row.data).hexdigest() for row in rows])
 
     def copies(self) -> np.ndarray:
         return self._table().copies() if self._is_table else numbered(self.digests())

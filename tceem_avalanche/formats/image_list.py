@@ -111,8 +111,9 @@ class ImageList:
             part.inspected = [self.inspected[row] for row in rows]
         return part
 
-    def digests(self) -> list[str]:
-        return [image.digest for image in self.inspected]
+    def digests(self, shape: Format | None = None, as_given: bool = False) -> np.ndarray:
+        """Of each image's decoded pixels, under any format."""
+        return np.array([image.digest for image in self.inspected])
 
     def copies(self) -> np.ndarray:
         """A number for each image, which its copies share."""
@@ -160,4 +161,6 @@ class ImageList:
         # At another size, a JPEG would be decoded at a reduced scale.
         size = shape.width, shape.height
         pixels = [i.pixels for i in self.inspected if i.pixels is not None and i.size == size]
-        return ImageFiles(self.records, self.digests(), shape).loaded_if_small(pixels=pixels)
+        return ImageFiles(self.records, self.digests().tolist(), shape).loaded_if_small(
+            pixels=pixels
+        )

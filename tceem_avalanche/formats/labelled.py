@@ -1,6 +1,5 @@
 """A user's labelled data, whether images, the rows of a table or an array."""
 
-import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +11,26 @@ from tceem_avalanche.data.source import Source
 from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.input_format import Format
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
-from tceem_avalanche.formats.records import TRAIN, Record, name_key, numbered, one_spelling
-from tceem_avalanche.formats.tables.table_format import TableFormat
+from tceem_avalanche.formats.records import (
+    TRAIN,
+    Record,
+    alike_names,
+    name_key,
+    numbered,
+    one_spelling,
+)
+from tceem_avalanche.formats.tables.table_format import TableFormat, quoted
+from tceem_avalanche.progress import console
 
 _COLUMNS = "label", "domain", "split", "subject", "attack_type"
+
+
+def note_alike_classes(classes: Iterable[str]) -> None:
+    """Say which classes may be slips of spelling."""
+    if alike := alike_names(classes):
+        console.print(
+            f"Note: {quoted(alike)} are different classes. Give one spelling to those that are not."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +44,23 @@ class Labelled:
     split: np.ndarray
     subject: np.ndarray
     attack_type: np.ndarray
+    #: The classes of all the data that this is a part of.
+    source_classes: Sequence[str] = ()
+    #: How much each input counts in training; None if all count alike.
+    weights: np.ndarray | None = None
 
     @classmethod
     def of(cls, inputs: Any, columns: Mapping[str, Sequence[str]]) -> Labelled:
-        """Names that are the same get one spelling. `columns` needs only a label."""
+        """`columns` needs only a label. Domains and subjects that are alike get one spelling."""
 
         def spelled(cells: Sequence[str]) -> np.ndarray:
             spelling = one_spelling(cells)
             return np.array([spelling[cell] for cell in cells], dtype=object)
 
-        blank = np.full(len(columns["label"]), "", dtype=object)
-        return cls(inputs, *(spelled(columns[n]) if n in columns else blank for n in _COLUMNS))
+        label = np.array(columns["label"], dtype=object)
+        blank = np.full(len(label), "", dtype=object)
+        others = {n: spelled(columns[n]) if n in columns else blank for n in _COLUMNS[1:]}
+        return cls(inputs, label, source_classes=list(dict.fromkeys(label)), **others)
 
     @classmethod
     def of_images(cls, records: Sequence[Record]) -> Labelled:
@@ -52,18 +73,13 @@ class Labelled:
     def subset(self, rows: np.ndarray) -> Labelled:
         if len(rows) == len(self) and (np.diff(rows) == 1).all():
             return self
-        return Labelled(self.inputs.subset(rows), *(getattr(self, n)[rows] for n in _COLUMNS))
+        columns = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, inputs=self.inputs.subset(rows), weights=weights, **columns)
 
     @property
     def classes(self) -> list[str]:
         return list(dict.fromkeys(self.label))
-
-    @property
-    def digest(self) -> str:
-        """Of the inputs and their labels, in any order of rows."""
-        keys = {label: name_key(label) for label in self.classes}
-        rows = sorted(zip(self.inputs.digests(), map(keys.get, self.label), strict=True))
-        return hashlib.sha256(repr(rows).encode()).hexdigest()
 
     @property
     def is_training(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -107,9 +108,11 @@ def name_key(name: str) -> str:
 
     >>> name_key("Cafe\u0301 ") == name_key("caf\u00e9"), name_key("1.0") == name_key("01")
     (True, True)
+    >>> name_key("1,000") == name_key("1")
+    False
     """
     text = unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("\u2212", "-")
-    number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,]0+)?", text)
+    number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,](?!000$)0+)?", text)
     return number.expand(r"\1\2") if number else re.sub(r"(?<=[a-z]{2})\.$", "", text)
 
 
@@ -119,7 +122,35 @@ def one_spelling(names: Iterable[str]) -> dict[str, str]:
     return {name: first.setdefault(name_key(name), name) for name in dict.fromkeys(names)}
 
 
+def class_spelling(
+    known: Iterable[str], labels: Iterable[str], beside: Iterable[str] = ()
+) -> dict[str, str]:
+    """For each of one source's `labels`, the one of the `known` classes that it is, or itself.
+
+    Names that one source tells apart stay apart. `beside` are all its labels, if these are a part.
+    Across sources, names match by `name_key` where that leaves no doubt.
+
+    >>> class_spelling(["cat", "a"], ["Cat", "a", "A"])
+    {'Cat': 'cat', 'a': 'a', 'A': 'A'}
+    """
+    known, labels = list(known), list(dict.fromkeys(labels))
+    unclear = {name_key(n) for names in (known, labels, beside) for n in alike_names(names)}
+    by_key = {key: name for name in known if (key := name_key(name)) not in unclear}
+    return {label: by_key.get(name_key(label), label) for label in labels}
+
+
+def alike_names(names: Iterable[str]) -> list[str]:
+    """Those of the different `names` that share their `name_key` with another."""
+    keys = {name: name_key(name) for name in names}
+    uses = Counter(keys.values())
+    return sorted((name for name, key in keys.items() if uses[key] > 1), key=keys.__getitem__)
+
+
 def numbered(values: Iterable[Hashable]) -> np.ndarray:
     """0 for the first value and its equals, 1 for the next, and so on."""
+    if isinstance(values, np.ndarray) and len(values) > 100_000:  # worth the import
+        from pandas import factorize
+
+        return factorize(values)[0]
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)

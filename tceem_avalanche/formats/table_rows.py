@@ -27,6 +27,7 @@ from tceem_avalanche.formats.tables.table_format import (
     ColumnSpec,
     TableFormat,
     column_order,
+    encoded,
     quoted,
 )
 from tceem_avalanche.progress import console
@@ -108,41 +109,44 @@ class TableRows:
         """
         from pandas import factorize
 
-        numbers = factorize(self._hashes())[0]
+        specs = [{"name": header, "kind": self.kinds[header].name} for header in self._inputs]
+        numbers = factorize(self.digests(TableFormat(specs), as_given=True))[0]
         twins = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
         chance = np.full(len(twins), float(len(numbers)))
-        for header in self._inputs:
+        for spec in specs:
             if not len(twins):
                 break
-            values = factorize(self._cell_hashes(header))[0]
+            values = factorize(self._cell_hashes(spec, spec["name"], as_given=True))[0]
             chance *= (np.bincount(values)[values[twins]] - 1) / len(values)
             twins, chance = twins[chance > _CHANCE_TWINS], chance[chance > _CHANCE_TWINS]
         numbers[twins] = len(numbers) + twins
         return factorize(numbers)[0]
 
-    def digests(self) -> list[Any]:
-        return self._hashes().tolist()
+    def digests(self, shape: Format, as_given: bool = False) -> np.ndarray:
+        """A 64-bit hash of what `shape` reads of each row. `as_given` is as for `Fingerprint`."""
+        shape = required(TableFormat, shape)
+        headers, hashes = shape.headers_in(self.table), np.zeros(len(self.rows), dtype=np.uint64)
+        for spec in shape.columns:
+            hashes *= np.uint64(1_000_003)
+            hashes += self._cell_hashes(spec, headers[spec["name"]], as_given)
+        return hashes
 
     @property
     def _inputs(self) -> list[str]:
         headers = (header for header, kind in self.kinds.items() if kind.is_input)
         return sorted(headers, key=column_order)
 
-    def _hashes(self) -> np.ndarray:
-        hashes = np.zeros(len(self.rows), dtype=np.uint64)
-        for header in self._inputs:
-            hashes = hashes * np.uint64(1_000_003) + self._cell_hashes(header)
-        return hashes
-
-    def _cell_hashes(self, header: str) -> np.ndarray:
+    def _cell_hashes(self, spec: ColumnSpec, header: str, as_given: bool) -> np.ndarray:
         from pandas.util import hash_array
 
         column = self.table.by_name[header]
-        if self.kinds[header].name == NUMBER:
-            numbers = column.numbers(self.rows)[0]
-            return hash_array(np.where(np.isnan(numbers), np.nan, numbers + 0.0))  # one NaN, one 0
-        codes, texts = column.categories(self.rows)
-        return hash_array(np.array(texts, dtype=object))[codes]
+        if spec["kind"] == CATEGORY:
+            codes, texts = column.categories(self.rows)
+            return hash_array(np.array(texts, dtype=object))[codes]
+        numbers = column.numbers(self.rows)[0] if as_given else encoded(spec, column, self.rows)[0]
+        return hash_array(
+            np.where(np.isnan(numbers), np.nan, numbers + 0.0).ravel()
+        )  # one NaN, one 0
 
     def new_format(self, side: int | None, colour: bool, rows: np.ndarray) -> TableFormat:
         """`rows` are those for training."""

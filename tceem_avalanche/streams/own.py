@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tceem_avalanche.errors import TceemError, unknown_name
-from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.formats.reading import read_domains
 from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, natural_order
@@ -32,6 +32,12 @@ def own_stream(
         data, classes = data.as_pad(attacks), PAD_CLASSES
     else:
         classes = sorted(data.classes, key=lambda name: (natural_order(name), name))
+    if len(classes) < 2:
+        raise TceemError(
+            f"All {data.inputs.noun} have the class {classes[0]!r}, so an accuracy would say "
+            "nothing. Give data of several classes; folders go domain/class/image."
+        )
+    note_alike_classes(classes)
     if experiences and experiences > 1 and len(set(data.domain)) == 1:
         data = _by_class(with_splits(data, seed), classes, experiences)
     stream = stream_of(data, classes, size, seed)

@@ -8,7 +8,7 @@ from tceem_avalanche.devices import checked_device
 from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
 from tceem_avalanche.formats.reading import is_default_name, training_data
 from tceem_avalanche.formats.records import name_key
 from tceem_avalanche.verbs.files import Model, as_data, locked
@@ -61,11 +61,14 @@ def _learn_all(
     for name in domains:
         _make_room(ensemble, name, lesson.replace, are_meant)
     holder = ensemble.records.holder
-    return [
+    lines = [
         line
         for n, data in domains.items()
         for line in teach(ensemble, holder(n) or n, data, lesson)
     ]
+    given = {name for data in domains.values() for name in data.classes}
+    note_alike_classes(name for name in ensemble.class_names if name in given)
+    return lines
 
 
 def _make_room(ensemble: ExpertEnsemble, name: str, anew: bool, is_meant: bool) -> None:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tceem_avalanche import TceemError
+from tceem_avalanche.formats.fingerprints import Fingerprint
 from tceem_avalanche.formats.images.image_format import ImageFormat
 from tceem_avalanche.formats.input_format import combined, input_format
 from tceem_avalanche.formats.reading import evaluation_data, training_data
@@ -93,9 +94,8 @@ def test_gzip_parquet_and_frames_read_alike(tmp_path):
     ]
     for source in sources:
         torch.testing.assert_close(encoded(source)[1], EXPECTED, equal_nan=True)
-    digests = [
-        d.digest for s in (*sources, table[::-1], table[1:]) for d in training_data(s).values()
-    ]
+    shape, sources = encoded(table)[0], [*sources, table[::-1], table[1:]]
+    digests = [Fingerprint(d, shape).origin for s in sources for d in training_data(s).values()]
     assert len(set(digests[:-1])) == 1 and digests[-1] != digests[0]
     assert list(training_data(tmp_path / "t.csv.gz")) == ["t"]
 
@@ -199,6 +199,15 @@ def test_a_stream_leaves_out_copies_and_subjects_but_not_chance_twins():
     twice = own_stream(pd.concat([frame()] * 2))
     train, test = ({*part["data"].inputs[:, 0].tolist()} for part in (twice.train, twice.test))
     assert (len(train), len(test), train & test) == (48, 12, set())
+
+
+def test_a_named_index_is_a_column(tmp_path):
+    table = frame(subject=np.arange(60) // 3, site=["north", "south"] * 30)
+    table.set_index(["subject", "site"]).to_parquet(tmp_path / "t.parquet")
+    for source in tmp_path / "t.parquet", table.set_index("subject", drop=False):
+        (data,) = training_data(source).values()
+        assert data.groups().tolist() == table["subject"].tolist()
+        assert encoded(source)[1].equal(encoded(table)[1])
 
 
 def test_each_part_is_given_for_its_purpose_alone():

@@ -152,14 +152,35 @@ def test_no_image_vanishes_for_its_ending(tmp_path):
         load(tmp_path)
 
 
-def test_names_that_look_alike_are_one(tmp_path):
+def test_domains_that_look_alike_are_one_but_classes_are_not(tmp_path, capsys):
     files = sorted(write_images(tmp_path).glob("*/*"))
-    labels = ["caf\u00e9", "1", "Cafe\u0301", "1.0", "None"]
+    labels = ["caf\u00e9", "1", "cafe\u0301 ", "1.0", "None"]
     rows = [f"{f},{labels[i % 5]},{['Studio', 'studio'][i // 10]}" for i, f in enumerate(files)]
     (tmp_path / "m.csv").write_text("\n".join(["path,label,domain", *rows]), encoding="utf-8")
     stream = load(tmp_path / "m.csv")
-    assert (list(stream.train), stream.classes) == (["Studio"], ["1", "caf\u00e9", "None"])
+    assert (list(stream.train), stream.classes) == (["Studio"], ["1", "1.0", "caf\u00e9", "None"])
+    assert "'1', '1.0' are different classes" in capsys.readouterr().err
     assert list(training_data(tmp_path / "m.csv")) == ["Studio"]
+
+
+def test_class_folders_side_by_side_stay_apart(tmp_path):
+    arranged(tmp_path / "d", "train/a", "train/B", "test/a", "test/b")
+    if (tmp_path / "d/train/A").exists():
+        pytest.skip("this file system ignores case")
+    arranged(tmp_path / "d", "train/A")
+    assert [name.casefold() for name in load(tmp_path).classes] == ["a", "a", "b"]
+
+
+def test_a_folder_that_only_wraps_the_images_is_no_class(tmp_path):
+    root = arranged(tmp_path / "zoo", "cat/images", "dog/images", "emu/Images")
+    stream = load(root)
+    assert (list(stream.train), stream.classes) == (["zoo"], ["cat", "dog", "emu"])
+    assert training_data(root)["zoo"].classes == ["cat", "dog", "emu"]
+
+
+def test_a_single_class_makes_no_stream(tmp_path):
+    with pytest.raises(TceemError, match="All images have the class 'good'"):
+        load(arranged(tmp_path, "north/good", "south/good"))
 
 
 def test_folder_names_become_printable(tmp_path):

@@ -1,8 +1,10 @@
 """Images in folders whose names give domain, split and class."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from tceem_avalanche.errors import TceemError
@@ -11,6 +13,7 @@ from tceem_avalanche.formats.records import (
     IMAGE_ENDING,
     TRAIN,
     Record,
+    class_spelling,
     clean_name,
     natural_order,
     split_name,
@@ -21,6 +24,8 @@ from tceem_avalanche.formats.records import (
 
 _LAYOUTS = "domain/{train,test}/class/image or domain/class/image"
 _IN_DOMAIN = "class/image or {train,test}/class/image"
+#: A folder that only wraps a class's images, as in Tiny ImageNet.
+_WRAPPER = re.compile("(?i)images?|imgs?|photos?|pictures?|pics|frames|files|data|jpe?g|png")
 _LEFTOVERS = "~", ".bak", ".tmp", ".part", ".crdownload"
 
 
@@ -73,7 +78,19 @@ def folder_domain(path: Path, name: str) -> list[Record]:
             )
         split = split or (inner.get(rest[1], "") if len(rest) > 1 else "")
         records.append(Record(file, clean_name(rest[0]), clean_name(name), split))
-    return records
+    return _with_one_spelling(records)
+
+
+def _with_one_spelling(records: list[Record]) -> list[Record]:
+    """Class folders that lie side by side are different classes. Others match by `name_key`."""
+    labels: dict[tuple[str, str], dict[str, str]] = {}
+    for record in records:
+        labels.setdefault((record.domain, record.split), {})[record.label] = record.label
+    known: dict[str, None] = {}
+    for part, own in labels.items():
+        labels[part] = class_spelling(known, own)
+        known |= dict.fromkeys(labels[part].values())
+    return [replace(r, label=labels[r.domain, r.split][r.label]) for r in records]
 
 
 def _outer_splits(path: Path, places: set[tuple[str, ...]]) -> dict[str, str]:
@@ -153,11 +170,15 @@ def folder_domains(path: Path) -> list[Record]:
                 f"{_LAYOUTS}, or list them in a manifest."
             )
         records += domain
-    return records
+    if len(names) > 1 and all(_WRAPPER.fullmatch(record.label) for record in records):
+        return folder_domain(path, path.resolve().name)
+    return _with_one_spelling(records)
 
 
 def repeated_folders(records: list[Record]) -> list[str]:
     """The folders found inside several supposed classes, which may be the real classes."""
     folders = {(record.label, record.path.parent.name) for record in records}
     uses = Counter(name for label, name in folders if clean_name(name) != label)
+    if all(map(_WRAPPER.fullmatch, uses)):
+        return []
     return sorted({name for name in uses if uses[name] > 1} - split_names(uses).keys())

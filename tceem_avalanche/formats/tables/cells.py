@@ -51,6 +51,10 @@ def number_text(value: float) -> str:
     return "" if math.isnan(value) else repr(value + 0.0).removesuffix(".0")
 
 
+def _text_key(text: str) -> str:
+    return name_key(text.removesuffix(",000") if is_ambiguous(text) else text)
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     #: Numbers; or, with `distinct`, each row's position in that.
@@ -105,4 +109,4 @@ class Column:
         if self.distinct is None:
             return codes, [number_text(float(value)) for value in present]
         pairs = ((self.distinct[code], self._parsed[code]) for code in present)
-        return codes, [name_key(cell) if n is None else number_text(n) for cell, n in pairs]
+        return codes, [_text_key(cell) if n is None else number_text(n) for cell, n in pairs]

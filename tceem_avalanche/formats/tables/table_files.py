@@ -72,6 +72,9 @@ def _columns(name: str, frame: Any, lines: np.ndarray, mark: str | None = None) 
     if not len(frame):
         raise TceemError(f"{name} has no rows below its header. Add some.")
     by_name = {}
+    # A named index is a column, unless it only repeats one.
+    if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(levels)
     for position, (header, series) in enumerate(frame.items()):
         try:
             column = Column.of(series, mark)
