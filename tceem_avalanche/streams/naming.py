@@ -9,7 +9,7 @@ from typing import Any
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
-from tceem_avalanche.formats.records import one_spelling
+from tceem_avalanche.formats.records import class_spelling
 from tceem_avalanche.streams.loading import source_of
 from tceem_avalanche.streams.reading import content_digests, fingerprint, some_rows
 
@@ -92,8 +92,8 @@ def require_same_classes(experience: Any, records: TaskSet) -> None:
             f"The ensemble knows its classes by the names {known}, and numbers them from 0. This "
             "stream's labels would be taken for those numbers. Use learn and evaluate with it."
         )
-    spelling = one_spelling([*known, *names])
-    if any(spelling[new] != spelling[old] for new, old in zip(names, known, strict=False)):
+    spelling = class_spelling(known, names)
+    if any(spelling[new] != old for new, old in zip(names, known, strict=False)):
         raise TceemError(
             f"This stream numbers its classes {names}, but the ensemble {known}. Give the stream "
             "the same classes, or add the data with tceem learn, which matches classes by name."

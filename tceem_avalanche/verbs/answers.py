@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tceem_avalanche.data.overlap import overlaps
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.inputs import typed_for
@@ -13,10 +12,11 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.formats.fingerprints import Recogniser
 from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
-from tceem_avalanche.formats.records import name_key, one_spelling
+from tceem_avalanche.formats.records import class_spelling, name_key
 
 #: Names that say which of two classes is the one to detect, or which is not.
 _ALARMS = "attack defect defective faulty fault bad anomaly abnormal fraud spam positive yes true 1"
@@ -45,16 +45,19 @@ class Answers:
         """The answers to `data`, by domain. `levels` are those of `ExpertEnsemble.predict`."""
         records = ensemble.records
         records.require_trained()
-        learned = [name for name, part in data.items() if learners_of(records, part)]
+        learned = [name for name, part in data.items() if learners_of(records, Recogniser(part))]
         if records.class_names == PAD_CLASSES:
             data = {name: part.as_pad() for name, part in data.items()}
         known = names_of(records)
-        spelling = one_spelling(
-            [*known, *(label for part in data.values() for label in part.classes)]
-        )
+        if len(known) < 2:
+            raise TceemError(
+                f"The model knows only the class {known[0]!r}, so no figure would say anything. "
+                "Learn another class first."
+            )
+        spelling = class_spelling(known, [c for part in data.values() for c in part.classes])
         classes = list(dict.fromkeys([*known, *spelling.values()]))
         numbers = {name: number for number, name in enumerate(classes)}
-        numbers = {label: numbers[name] for label, name in spelling.items()}
+        numbers |= {label: numbers[name] for label, name in spelling.items()}
         stored = input_format(records.input_shape, records.preprocessing)
         sources = [typed_for(records, part.source(stored, numbers)) for part in data.values()]
         parts = [ensemble.predict(source.samples(ensemble.device), **levels) for source in sources]  # type: ignore[arg-type]
@@ -70,13 +73,13 @@ class Answers:
         )
 
 
-def learners_of(records: TaskSet, data: Labelled) -> list[str]:
+def learners_of(records: TaskSet, data: Recogniser) -> list[str]:
     """The tasks that were trained on `data`, wholly or in good part."""
-    origin, digests = data.digest, data.inputs.digests()
+    shape = input_format(records.input_shape, records.preprocessing)
     return [
         task.name
         for task in records.tasks
-        if origin in task.origins or any(overlaps(tally, digests) for tally in task.tallies)
+        if data.overlaps(shape, task.origins, task.tallies, task.size)
     ]
 
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.overlap import tally
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
@@ -18,6 +17,7 @@ from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.formats.fingerprints import Fingerprint, Recogniser
 from tceem_avalanche.formats.input_format import input_format, is_table
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
@@ -34,10 +34,11 @@ _TRIAL_ROWS = 20_000
 
 def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:
     """Give `ensemble` a record for `data`, if it needs one. Returns what was done, in sentences."""
-    before, origin = ensemble.records, data.digest
-    if before.holds(name, origin):
+    before, recogniser = ensemble.records, Recogniser(data)
+    stored = input_format(before.input_shape, before.preprocessing)
+    if any(recogniser.is_same(stored, t.origins) for t in before.tasks if t.name == name):
         return [f"{name} has learned these {data.inputs.noun} already, so nothing was added."]
-    if name in (learners := learners_of(before, data)):
+    if name in (learners := learners_of(before, recogniser)):
         raise TceemError(
             f"{name} has learned many of these {data.inputs.noun} already, and they would count "
             "twice. Give only the new ones, or learn the domain anew from all with --replace."
@@ -55,11 +56,11 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
         expert, checked = _expert(records, name, samples, outputs, lesson)
     if learners:
         checked = f"There is no held-out accuracy, since {learners[0]} has learned many of them."
-    counted = tally(data.inputs.digests())
+    known_by = Fingerprint(data, input_format(samples.shape, records.preprocessing))
     about = {
-        "origins": (origin,),
+        "origins": (known_by.origin,),
         "fillers": tuple(fillers),
-        "tallies": () if counted is None else (counted,),
+        "tallies": known_by.tallies,
     }
     records = fitting.with_task(records, name, samples, expert, lesson.seed, **about)
     own = None if expert.architecture else as_expert_factory(lesson.expert)
@@ -87,7 +88,7 @@ def _read(
     # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
     outputs = outputs or sorted(data.classes)
     records = replace(records, preprocessing=shape.preprocessing)
-    records, numbers = with_classes(records, [*data.classes, *outputs])
+    records, numbers = with_classes(records, data.classes, outputs, beside=data.source_classes)
     source = typed_for(records, data.source(shape, numbers))
     samples = source.samples(ensemble.device, Cache())
     return records, samples, [numbers[label] for label in outputs]
@@ -137,6 +138,8 @@ def _trial(
 ) -> str:
     if not len(held_out):
         return "They are too few to hold any out for a check."
+    if len(records.class_names) < 2:
+        return "The model has one class so far, so an accuracy would say nothing."
     if records.routing.selector.uses_features and not records.features.is_fixed:
         # Tuning a second extractor would double the time.
         whose, wrong = "Its expert's held-out", expert.error_on(held_out)
