@@ -13,7 +13,7 @@ from tceem_avalanche.cli.arguments import (
 )
 from tceem_avalanche.cli.early import importing, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo
-from tceem_avalanche.verbs.lesson import Lesson
+from tceem_avalanche.verbs.learn_options import LearnOptions
 
 
 def learn(
@@ -64,6 +64,9 @@ def learn(
     max_experts: Annotated[
         int | None, Option(min=1, help="Merge the closest experts beyond this number.")
     ] = None,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Treat a domain's classes as equally likely.")
+    ] = False,
     seed: Seed = 0,
     device: Device = "cpu",
 ) -> None:
@@ -71,11 +74,11 @@ def learn(
     require_paths(data, checkpoint)
     require_parts("selectors", selector)
     require_parts("experts", expert)
-    lesson = Lesson(
+    options = LearnOptions(
         domain=domain,
         replace=replace,
         selector=selector,
-        expert=expert or Lesson.expert,
+        expert=expert or LearnOptions.expert,
         checkpoint=checkpoint,
         classes=names_in(classes),
         epochs=epochs,
@@ -85,6 +88,7 @@ def learn(
         skip_if_accuracy=skip_if_accuracy,
         skip_if_shift=skip_if_shift,
         max_experts=max_experts,
+        balanced=balanced,
         seed=seed,
         device=device,
     )
@@ -92,4 +96,4 @@ def learn(
     with importing():
         from tceem_avalanche.verbs.learning import learn
 
-    echo(learn(model, data, **vars(lesson)))
+    echo(learn(model, data, **vars(options)))

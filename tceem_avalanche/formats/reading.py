@@ -1,10 +1,14 @@
 """From the path that a user gives to labelled data by domain."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.arrays import read_arrays
@@ -15,6 +19,13 @@ from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, clean_name,
 from tceem_avalanche.formats.splitting import without_leaks
 from tceem_avalanche.formats.table_rows import read_table
 from tceem_avalanche.formats.tables.table_files import is_frame, is_parquet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+#: What the verbs take: a folder, a file or a DataFrame; or, beside labels, any inputs.
+type Data = str | PathLike[str] | DataFrame | Tensor | np.ndarray | Sequence[object]
+type Labels = ArrayLike | Tensor
 
 
 def read_domains(source: Any) -> Labelled:

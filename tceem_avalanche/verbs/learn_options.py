@@ -11,8 +11,8 @@ from tceem_avalanche.options import Count
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """The options of ``tceem learn``, whose help describes them."""
+class LearnOptions:
+    """The keyword arguments of `learn`, which documents them."""
 
     domain: str | None = None
     replace: bool = False
@@ -27,6 +27,7 @@ class Lesson:
     skip_if_accuracy: float | None = None
     skip_if_shift: float | None = None
     max_experts: Count | None = None
+    balanced: bool = False
     seed: int = 0
     device: str | None = None
 
