@@ -17,12 +17,14 @@ from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.formats.images.image_format import SMALL_IMAGE
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
-from tceem_avalanche.verbs.lesson import Lesson
+from tceem_avalanche.verbs.learn_options import LearnOptions
 
 _KEPT = "A model keeps its selector and image size. Leave out --selector and --size."
 
 
-def with_parts(ensemble: ExpertEnsemble, lesson: Lesson) -> tuple[ExpertEnsemble, Lesson]:
+def with_parts(
+    ensemble: ExpertEnsemble, lesson: LearnOptions
+) -> tuple[ExpertEnsemble, LearnOptions]:
     """A new model with the parts that `lesson` names, or a trained one if it has those.
 
     The lesson's expert then stands on the backbone that was named.
@@ -50,13 +52,13 @@ def with_parts(ensemble: ExpertEnsemble, lesson: Lesson) -> tuple[ExpertEnsemble
     return ensemble, lesson
 
 
-def _require_training(lesson: Lesson) -> None:
+def _require_training(lesson: LearnOptions) -> None:
     if lesson.epochs and (lesson.checkpoint or lesson.expert == "none"):
         cause = "--checkpoint" if lesson.checkpoint else "--expert none"
         raise TceemError(f"With {cause}, no expert is trained. Leave out --epochs.")
 
 
-def _require_used(model: str, ensemble: ExpertEnsemble, lesson: Lesson) -> None:
+def _require_used(model: str, ensemble: ExpertEnsemble, lesson: LearnOptions) -> None:
     records = ensemble.records
     features = records.features if records.routing.selector.uses_features else None
     if model not in dict(timm_parts([features, lesson.expert])):
@@ -65,7 +67,7 @@ def _require_used(model: str, ensemble: ExpertEnsemble, lesson: Lesson) -> None:
         )
 
 
-def _require_same_size(ensemble: ExpertEnsemble, lesson: Lesson, size: int) -> None:
+def _require_same_size(ensemble: ExpertEnsemble, lesson: LearnOptions, size: int) -> None:
     """The size is both the images' side and the resolution of a backbone that names none."""
     if ensemble.input_shape[-2:] != (size, size):
         raise TceemError(_KEPT)
@@ -110,7 +112,7 @@ def _recipe(parts: dict[str, Part]) -> dict[str, Any]:
     return recipe | {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
 
 
-def _require_same(ensemble: ExpertEnsemble, lesson: Lesson, common: dict[str, Any]) -> None:
+def _require_same(ensemble: ExpertEnsemble, lesson: LearnOptions, common: dict[str, Any]) -> None:
     if lesson.size:
         _require_same_size(ensemble, lesson, lesson.size)
     if lesson.pad not in (None, is_pad := ensemble.class_names == PAD_CLASSES):

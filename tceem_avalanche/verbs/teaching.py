@@ -27,12 +27,12 @@ from tceem_avalanche.learning.adapting import adaptation
 from tceem_avalanche.learning.fitting import Expert
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.verbs.answers import learners_of
-from tceem_avalanche.verbs.lesson import Lesson
+from tceem_avalanche.verbs.learn_options import LearnOptions
 
 _TRIAL_ROWS = 20_000
 
 
-def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> list[str]:
+def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: LearnOptions) -> list[str]:
     """Give `ensemble` a record for `data`, if it needs one. Returns what was done, in sentences."""
     before, recogniser = ensemble.records, Recogniser(data)
     stored = input_format(before.input_shape, before.preprocessing)
@@ -73,7 +73,7 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
 
 
 def _read(
-    ensemble: ExpertEnsemble, data: Labelled, lesson: Lesson
+    ensemble: ExpertEnsemble, data: Labelled, lesson: LearnOptions
 ) -> tuple[TaskSet, Samples, list[int]]:
     """The records with this data's classes and format, its samples, and a checkpoint's classes."""
     records, outputs = ensemble.records, lesson.classes
@@ -95,7 +95,7 @@ def _read(
 
 
 def _expert(
-    records: TaskSet, name: str, samples: Samples, outputs: list[int], lesson: Lesson
+    records: TaskSet, name: str, samples: Samples, outputs: list[int], lesson: LearnOptions
 ) -> tuple[Expert, str]:
     """The frozen expert, and how a trial of the model did on samples that it had not seen."""
     make = as_expert_factory(lesson.expert)
