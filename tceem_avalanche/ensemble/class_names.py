@@ -27,7 +27,8 @@ def with_classes(
     beside : all labels of the data, if only a part of it is learned now.
     """
     known = names_of(records)
-    names, spelling = list(known), {}
+    names = list(known)
+    spelling: dict[str, str] = {}
     for labels in sources:
         spelling |= class_spelling(names, labels, beside)
         names = list(dict.fromkeys([*names, *spelling.values()]))

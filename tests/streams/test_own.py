@@ -60,10 +60,10 @@ def test_a_wrong_layout_is_explained(tmp_path):
         load(write_images(tmp_path))
 
 
-def arranged(root, *folders):
-    """Two images of their own in each of `folders`."""
+def arranged(root, *folders, count=2):
+    """Images of their own in each of `folders`."""
     for seed, folder in enumerate(folders):
-        write_images(root / "new", ["x"], count=2, seed=seed)
+        write_images(root / "new", ["x"], count=count, seed=seed)
         (root / folder).parent.mkdir(parents=True, exist_ok=True)
         (root / "new/x").rename(root / folder)
     return root
@@ -172,7 +172,7 @@ def test_class_folders_side_by_side_stay_apart(tmp_path):
 
 
 def test_a_folder_that_only_wraps_the_images_is_no_class(tmp_path):
-    root = arranged(tmp_path / "zoo", "cat/images", "dog/images", "emu/Images")
+    root = arranged(tmp_path / "zoo", "cat/images", "dog/images", "emu/Images", count=5)
     stream = load(root)
     assert (list(stream.train), stream.classes) == (["zoo"], ["cat", "dog", "emu"])
     assert training_data(root)["zoo"].classes == ["cat", "dog", "emu"]

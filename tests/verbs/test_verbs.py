@@ -269,8 +269,8 @@ def test_a_failure_in_a_later_domain_leaves_the_ensemble_as_it_was():
     with pytest.raises(TceemError, match="Cannot keep to 2"):
         learn(model, pd.concat([site("b", 30), site("c", 30)]), expert="none", max_experts=2)
     assert model.records is records
-    with pytest.raises(TceemError, match="Did you mean 'epochs'"):
-        learn(model, site("b", 30), epoch=3)
+    with pytest.raises(TceemError, match="epochs=0"):
+        learn(model, site("b", 30), epochs=0)
 
 
 def noise_table(rows):
