@@ -11,6 +11,15 @@ from tceem_avalanche.cli.arguments import (
     Seed,
     names_in,
 )
+from tceem_avalanche.cli.column_roles import (
+    Categories,
+    DomainColumn,
+    Ignore,
+    Label,
+    Subject,
+    Weight,
+    headers_in,
+)
 from tceem_avalanche.cli.early import importing, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo
 from tceem_avalanche.verbs.learn_options import LearnOptions
@@ -69,6 +78,12 @@ def learn(
     ] = False,
     seed: Seed = 0,
     device: Device = "cpu",
+    label: Label = None,
+    domain_column: DomainColumn = None,
+    subject: Subject = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    categories: Categories = None,
 ) -> None:
     """Create MODEL from DATA, or add DATA to it: as a new domain, or to top one up."""
     require_paths(data, checkpoint)
@@ -91,6 +106,12 @@ def learn(
         balanced=balanced,
         seed=seed,
         device=device,
+        label=label,
+        domain_column=domain_column,
+        subject=subject,
+        weight=weight,
+        ignore=headers_in(ignore),
+        categories=headers_in(categories),
     )
 
     with importing():

@@ -21,6 +21,7 @@ class Source(Dataset[tuple[Tensor, int]]):
     `inputs` is a tensor, or images that are decoded on demand. `kinds` may name each sample's
     attack type. Samples with equal `groups`, such as those of one subject, are never split apart.
     `preprocessing` says how files became these inputs, for a model that is trained on them.
+    `weights` may say how much each sample counts in training.
     """
 
     inputs: Any
@@ -28,6 +29,7 @@ class Source(Dataset[tuple[Tensor, int]]):
     kinds: list[str] | None = None
     groups: Tensor | None = None
     preprocessing: dict[str, Any] = field(default_factory=lambda: {"mean": 0.0, "std": 1.0})
+    weights: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,7 +42,15 @@ class Source(Dataset[tuple[Tensor, int]]):
         inputs = self.inputs.subset(rows.tolist()) if lazy else self.inputs[rows]
         kinds = [self.kinds[row] for row in rows.tolist()] if self.kinds else None
         groups = None if self.groups is None else self.groups[rows]
-        return replace(self, inputs=inputs, labels=self.labels[rows], kinds=kinds, groups=groups)
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(
+            self,
+            inputs=inputs,
+            labels=self.labels[rows],
+            kinds=kinds,
+            groups=groups,
+            weights=weights,
+        )
 
     def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
         key = Identity(self), getattr(self.inputs, "_version", 0)
@@ -52,6 +62,7 @@ class Source(Dataset[tuple[Tensor, int]]):
             key=key,
             digest=self._digest,
             groups=self.groups,
+            weights=self.weights,
         )
 
     def _digest(self) -> str:
@@ -62,8 +73,9 @@ class Source(Dataset[tuple[Tensor, int]]):
     def fingerprint(self) -> str:
         """A digest of the content, which tells stored results of other data apart."""
         digest = hashlib.sha256(self.labels.numpy().tobytes() + repr(self.kinds).encode())
-        if self.groups is not None:
-            digest.update(self.groups.numpy().tobytes())
+        for part in self.groups, self.weights:
+            if part is not None:
+                digest.update(part.numpy().tobytes())
         if isinstance(self.inputs, Tensor):
             digest.update(self.inputs.contiguous().numpy().data)
         else:

@@ -7,31 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.samples import LazyInputs, Samples, require_finite
+from tceem_avalanche.data.samples import Samples, require_finite
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.ensemble.missing import completed
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.arrays import as_tensor, in_colour
-from tceem_avalanche.formats.images.decoding import UnreadableError
-from tceem_avalanche.formats.images.image_format import ImageFormat
+from tceem_avalanche.formats.images.image_format import ImageFiles, ImageFormat
 from tceem_avalanche.formats.input_format import input_format, is_table, required
-from tceem_avalanche.formats.tables.table_files import is_frame
 from tceem_avalanche.formats.tables.table_format import TableFormat
-from tceem_avalanche.formats.unlabelled import table_for
+from tceem_avalanche.formats.unlabelled import images_in, table_for
 
 
 def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
     """`inputs`, checked against what the model was trained on."""
     records.require_trained()
     shape = input_format(records.input_shape, records.preprocessing)
-    if isinstance(shape, TableFormat) or is_frame(inputs):
-        inputs = _encoded(inputs, required(TableFormat, shape))
-    elif images := given_images(inputs):
-        inputs = Samples(GivenImages(images, required(ImageFormat, shape)), device=device)
+    if isinstance(shape, TableFormat):
+        inputs = _encoded(inputs, shape)
+    elif images := images_in(inputs, shape):
+        inputs = Samples(ImageFiles(images, [], required(ImageFormat, shape)), device=device)
     if len(inputs) == 0:
         raise TceemError("There are no inputs to classify.")
     if not isinstance(inputs, Samples):
@@ -61,32 +58,3 @@ def _encoded(inputs: Any, shape: TableFormat) -> Samples | Tensor:
         return inputs
     source = Path(inputs) if isinstance(inputs, str | os.PathLike) else inputs
     return shape.tensor(table_for(source, shape))
-
-
-def given_images(inputs: Any) -> list[Any]:
-    """`inputs` as a list if they are one image or several; else nothing."""
-    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    items = [item.read() if hasattr(item, "read") else item for item in items]
-    kinds = str | os.PathLike | bytes | Image.Image
-    return items if all(isinstance(item, kinds) for item in items) else []
-
-
-class GivenImages(LazyInputs):
-    """A caller's images, decoded a batch at a time."""
-
-    def __init__(self, images: list[Any], shape: ImageFormat) -> None:
-        self.images, self.shape = images, shape
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def read(self, rows: list[int]) -> Tensor:
-        return torch.stack(list(map(self._decoded, rows)))
-
-    def _decoded(self, index: int) -> Tensor:
-        image = self.images[index]
-        try:
-            return self.shape.decode(image)
-        except UnreadableError as error:
-            name = image if isinstance(image, str | os.PathLike) else f"image {index}"
-            raise TceemError(f"Cannot read {name} ({error}). Leave it out.") from None

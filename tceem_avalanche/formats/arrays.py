@@ -2,25 +2,27 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tceem_avalanche.data.samples import require_finite
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.image_list import ImageList
+from tceem_avalanche.formats.images.image_format import ImageFiles, ImageFormat
 from tceem_avalanche.formats.input_format import ArrayFormat, Format
-from tceem_avalanche.formats.records import numbered
-from tceem_avalanche.formats.roles import checked_roles
+from tceem_avalanche.formats.records import numbered, quoted
 from tceem_avalanche.formats.table_rows import TableRows
-from tceem_avalanche.formats.tables.cells import Column, number_text
+from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind
-from tceem_avalanche.formats.tables.table_files import Columns
-from tceem_avalanche.formats.tables.table_format import TableFormat, quoted
+from tceem_avalanche.formats.tables.sheet import Columns
+from tceem_avalanche.formats.tables.table_format import TableFormat
 
 
-def as_tensor(inputs: Any) -> Tensor:
+def as_tensor(inputs: ArrayLike | Tensor) -> Tensor:
     try:
         # A copy only of an array that torch cannot share, such as one that is read-only.
         array = (
@@ -50,25 +52,16 @@ def as_columns(inputs: Tensor, shape: TableFormat | None = None) -> Columns:
     return Columns("The array", columns, np.arange(len(inputs)))
 
 
-def read_arrays(inputs: Any, labels: Any) -> tuple[ArrayRows, dict[str, list[str]]]:
-    """The inputs, and the cells of the label."""
-    rows = ArrayRows(as_tensor(inputs).detach().cpu())
-    labels = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
-    if rows.tensor.ndim < 2 or not len(rows.tensor) or labels.shape != rows.tensor.shape[:1]:
-        raise TceemError(
-            f"The inputs have the shape {tuple(rows.tensor.shape)} and the labels {labels.shape}. "
-            "Give n inputs as (n, ...), and one class for each as (n,)."
-        )
-    cells = [number_text(c) if isinstance(c, float) else str(c) for c in labels.tolist()]
-    return rows, checked_roles({"label": cells}, rows.place)
-
-
 @dataclass(frozen=True, eq=False)
 class ArrayRows:
     """The inputs of a `Labelled` that holds an array. Rows of floats are a table."""
 
     noun: ClassVar[str] = "samples"
     tensor: Tensor
+    #: The same as images, if it is an array of those. A model of tensors takes the `tensor`.
+    images: ImageList | None = None
+    #: As a `TableFormat` keeps it.
+    label_type: str = ""
 
     @property
     def _is_table(self) -> bool:
@@ -76,15 +69,20 @@ class ArrayRows:
 
     def _table(self, shape: TableFormat | None = None) -> TableRows:
         table = as_columns(self.tensor, shape)
-        return TableRows(table, dict.fromkeys(table.by_name, Kind(NUMBER)), table.lines)
+        kinds = dict.fromkeys(table.by_name, Kind(NUMBER))
+        return TableRows(table, kinds, table.lines, label_type=self.label_type)
 
     def place(self, row: int) -> str:
         return f"Sample {row}"
 
     def subset(self, rows: np.ndarray) -> ArrayRows:
-        return ArrayRows(self.tensor[rows])
+        return replace(
+            self, tensor=self.tensor[rows], images=self.images and self.images.subset(rows)
+        )
 
     def digests(self, shape: Format | None = None, as_given: bool = False) -> np.ndarray:
+        if self.images and isinstance(shape, ImageFormat):
+            return self.images.digests()
         if isinstance(shape, TableFormat) and not as_given:
             return self._table(shape).digests(shape)
         is_cast = self.tensor.is_floating_point() and not as_given
@@ -96,8 +94,10 @@ class ArrayRows:
         return self._table().copies() if self._is_table else numbered(self.digests())
 
     def new_format(self, side: int | None, colour: bool, rows: np.ndarray) -> Format:
+        if self.images:
+            return self.images.new_format(side, colour)
         if side:
-            raise TceemError("The size is that of image files. Resize an array yourself.")
+            raise TceemError("The size is that of images. Resize an array yourself.")
         if not self._is_table:
             return ArrayFormat(tuple(self.tensor.shape[1:]))
         return self._without_offsets(self._table().new_format(side, colour, rows))
@@ -112,11 +112,15 @@ class ArrayRows:
         return replace(shape, columns=[{"name": name, "kind": NUMBER} for name in shape.names])
 
     def completed(self, known: Format, domains: list[np.ndarray]) -> Format:
+        if self.images and isinstance(known, ImageFormat):
+            return self.images.completed(known, domains)
         if isinstance(known, TableFormat):
             return self._table(known).completed(known, domains)
         return known
 
-    def read(self, shape: Format) -> Tensor:
+    def read(self, shape: Format) -> Tensor | ImageFiles:
+        if self.images and isinstance(shape, ImageFormat):
+            return self.images.read(shape)
         if isinstance(shape, TableFormat):
             return self._table(shape).read(shape)
         inputs = self.tensor.float() if self.tensor.is_floating_point() else self.tensor

@@ -12,6 +12,7 @@ from torch import Tensor
 from tceem_avalanche.errors import TceemError, listed
 from tceem_avalanche.formats.images.decoding import Bands, UnreadableError, decoded
 from tceem_avalanche.formats.images.depth import Extent, ranges_for, value_range
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.image_format import (
     PHOTO_SIDE,
     SMALL_IMAGE,
@@ -20,7 +21,7 @@ from tceem_avalanche.formats.images.image_format import (
     decode_all,
 )
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import Record, numbered
+from tceem_avalanche.formats.records import numbered
 from tceem_avalanche.progress import track
 
 #: The spread between channels, of 255, that compression alone does not give a grey image.
@@ -40,11 +41,13 @@ class Inspected(NamedTuple):
     pixels: np.ndarray | None
 
 
-def _inspect(record: Record, draft: int | None = 2 * SMALL_IMAGE, room: int = 0) -> Inspected | str:
+def _inspect(
+    entry: ImageEntry, draft: int | None = 2 * SMALL_IMAGE, room: int = 0
+) -> Inspected | str:
     try:
-        image = decoded(record.path, partial(_summary, room=room), record.iris, draft)
+        image = decoded(entry.source, partial(_summary, room=room), entry.iris, draft)
     except UnreadableError as error:
-        return f"{record} ({error})"
+        return f"{entry} ({error})"
     digests, colours, pixels = zip(*image.strips, strict=True)
     colour = max(colours) * (255 / max(image.extent.high, 1) if image.extent else 1)
     digest = digests[0] if len(digests) == 1 else hashlib.sha256(repr(digests).encode()).hexdigest()
@@ -69,16 +72,16 @@ def _summary(bands: Bands, room: int) -> tuple[str, float, np.ndarray | None]:
     return digest, colour, first if first.nbytes <= room else None
 
 
-def inspect_images(records: Sequence[Record]) -> list[Inspected]:
+def inspect_images(entries: Sequence[ImageEntry]) -> list[Inspected]:
     """Decode every image once, and list all that are missing or damaged."""
-    inspect = partial(_inspect, room=min(3 * SMALL_IMAGE**2, _KEPT_BYTES // max(1, len(records))))
-    found = list(track(decode_all(inspect, records), "Checking images", len(records)))
+    inspect = partial(_inspect, room=min(3 * SMALL_IMAGE**2, _KEPT_BYTES // max(1, len(entries))))
+    found = list(track(decode_all(inspect, entries), "Checking images", len(entries)))
     # A draft of a JPEG is quick, but equals no copy that was saved in another format.
     whole = {frozenset(i.size) for i in found if isinstance(i, Inspected) and not i.is_draft}
     for row, image in enumerate(found):
         if isinstance(image, Inspected) and image.is_draft and frozenset(image.size) in whole:
-            found[row] = _inspect(records[row], draft=None)
-    _require_none([result for result in found if isinstance(result, str)], len(records))
+            found[row] = _inspect(entries[row], draft=None)
+    _require_none([result for result in found if isinstance(result, str)], len(entries))
     return [result for result in found if isinstance(result, Inspected)]
 
 
@@ -95,18 +98,18 @@ class ImageList:
 
     noun = "images"
 
-    def __init__(self, records: Sequence[Record]) -> None:
-        self.records = list(records)
+    def __init__(self, entries: Sequence[ImageEntry]) -> None:
+        self.entries = list(entries)
 
     @cached_property
     def inspected(self) -> list[Inspected]:
-        return inspect_images(self.records)
+        return inspect_images(self.entries)
 
     def place(self, row: int) -> str:
-        return str(self.records[row])
+        return str(self.entries[row])
 
     def subset(self, rows: np.ndarray) -> ImageList:
-        part = ImageList([self.records[row] for row in rows])
+        part = ImageList([self.entries[row] for row in rows])
         if "inspected" in vars(self):
             part.inspected = [self.inspected[row] for row in rows]
         return part
@@ -147,13 +150,13 @@ class ImageList:
 
     def _require_in_range(self, shape: ImageFormat) -> None:
         problems = []
-        for record, image in zip(self.records, self.inspected, strict=True):
+        for entry, image in zip(self.entries, self.inspected, strict=True):
             try:
                 if image.extent:
                     value_range(image.extent, shape.ranges)
             except TceemError as error:
-                problems.append(f"{record} ({error})")
-        _require_none(problems, len(self.records))
+                problems.append(f"{entry} ({error})")
+        _require_none(problems, len(self.entries))
 
     def read(self, shape: Format) -> Tensor | ImageFiles:
         shape = required(ImageFormat, shape)
@@ -161,6 +164,6 @@ class ImageList:
         # At another size, a JPEG would be decoded at a reduced scale.
         size = shape.width, shape.height
         pixels = [i.pixels for i in self.inspected if i.pixels is not None and i.size == size]
-        return ImageFiles(self.records, self.digests().tolist(), shape).loaded_if_small(
+        return ImageFiles(self.entries, self.digests().tolist(), shape).loaded_if_small(
             pixels=pixels
         )

@@ -2,27 +2,30 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from tceem_avalanche.data.source import Source
+from tceem_avalanche.formats.arrays import ArrayRows
 from tceem_avalanche.formats.image_list import ImageList
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.input_format import Format
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
 from tceem_avalanche.formats.records import (
     TRAIN,
-    Record,
     alike_names,
     name_key,
     numbered,
     one_spelling,
+    quoted,
 )
-from tceem_avalanche.formats.tables.table_format import TableFormat, quoted
+from tceem_avalanche.formats.table_rows import TableRows
+from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.progress import console
 
 _COLUMNS = "label", "domain", "split", "subject", "attack_type"
+type Inputs = ImageList | TableRows | ArrayRows
 
 
 def note_alike_classes(classes: Iterable[str]) -> None:
@@ -37,8 +40,7 @@ def note_alike_classes(classes: Iterable[str]) -> None:
 class Labelled:
     """Inputs, and for each a text in every other field. The text is empty where none is given."""
 
-    #: An `ImageList`, `TableRows` or `ArrayRows`.
-    inputs: Any
+    inputs: Inputs
     label: np.ndarray
     domain: np.ndarray
     split: np.ndarray
@@ -48,24 +50,27 @@ class Labelled:
     source_classes: Sequence[str] = ()
     #: How much each input counts in training; None if all count alike.
     weights: np.ndarray | None = None
+    #: Which columns of a table or manifest gave these fields, in words.
+    roles: str = ""
 
     @classmethod
-    def of(cls, inputs: Any, columns: Mapping[str, Sequence[str]]) -> Labelled:
+    def of(cls, inputs: Inputs, columns: Mapping[str, Sequence[str] | np.ndarray]) -> Labelled:
         """`columns` needs only a label. Domains and subjects that are alike get one spelling."""
 
-        def spelled(cells: Sequence[str]) -> np.ndarray:
-            spelling = one_spelling(cells)
-            return np.array([spelling[cell] for cell in cells], dtype=object)
+        def spelled(name: str) -> np.ndarray:
+            if name not in columns:
+                return np.broadcast_to(np.array("", dtype=object), len(label))
+            spelling = one_spelling(dict.fromkeys(columns[name]))
+            return np.array(list(spelling.values()), dtype=object)[numbered(columns[name])]
 
-        label = np.array(columns["label"], dtype=object)
-        blank = np.full(len(label), "", dtype=object)
-        others = {n: spelled(columns[n]) if n in columns else blank for n in _COLUMNS[1:]}
-        return cls(inputs, label, source_classes=list(dict.fromkeys(label)), **others)
+        label = np.asarray(columns["label"], dtype=object)
+        domain, split, subject, attack_type = map(spelled, _COLUMNS[1:])
+        return cls(inputs, label, domain, split, subject, attack_type, list(dict.fromkeys(label)))
 
     @classmethod
-    def of_images(cls, records: Sequence[Record]) -> Labelled:
-        columns = {name: [getattr(record, name) for record in records] for name in _COLUMNS}
-        return cls.of(ImageList(records), columns)
+    def of_images(cls, entries: Sequence[ImageEntry]) -> Labelled:
+        columns = {name: [getattr(entry, name) for entry in entries] for name in _COLUMNS}
+        return cls.of(ImageList(entries), columns)
 
     def __len__(self) -> int:
         return len(self.label)
@@ -92,6 +97,12 @@ class Labelled:
         parts = np.split(rows[numbers.argsort(kind="stable")], np.bincount(numbers).cumsum()[:-1])
         return {self.domain[part[0]]: part for part in parts if len(part)}
 
+    def without_weightless(self) -> Labelled:
+        """Without the training rows whose weight is 0."""
+        if self.weights is None:
+            return self
+        return self.subset(np.flatnonzero((self.weights > 0) | ~self.is_training))
+
     def rows_of(self, domain: str) -> np.ndarray | None:
         return {name_key(n): rows for n, rows in self.domain_rows().items()}.get(name_key(domain))
 
@@ -104,7 +115,7 @@ class Labelled:
         numbers = numbered(zip(self.label, self.attack_type, strict=True))
         pairs = [
             pad_label(self.label[row], self.attack_type[row], attacks, self.inputs.place(row))
-            for row in np.unique(numbers, return_index=True)[1]
+            for row in np.unique(numbers, return_index=True)[1].tolist()
         ]
         label, attack_type = np.array(pairs, dtype=object)[numbers].T
         return replace(self, label=label, attack_type=attack_type)
@@ -122,7 +133,9 @@ class Labelled:
             groups = numbered(csgraph.connected_components(links)[1][groups].tolist())
         return groups if np.bincount(groups).max() > 1 else None
 
-    def format_for(self, known: Any, size: int | None = None, colour: bool = True) -> Format:
+    def format_for(
+        self, known: Format | None, size: int | None = None, colour: bool = True
+    ) -> Format:
         """How these inputs become tensors, for a new model or one with the format `known`.
 
         `size` is a new model's image side. Without `colour`, small grey images get one channel.
@@ -150,8 +163,9 @@ class Labelled:
         groups = self.groups() if groups is None else groups
         return Source(
             inputs,
-            torch.tensor([numbers[label] for label in self.label]),
+            torch.tensor([numbers[label] for label in self.classes])[numbered(self.label)],
             kinds=self.attack_type.tolist() if set(numbers) <= set(PAD_CLASSES) else None,
             groups=None if groups is None else torch.from_numpy(groups),
             preprocessing=shape.preprocessing,
+            weights=None if self.weights is None else torch.from_numpy(self.weights),
         )

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import Record, words
+from tceem_avalanche.formats.images.entry import ImageEntry
+from tceem_avalanche.formats.records import words
 
 PAD_CLASSES = ["bona fide", "attack"]
 _BONA_FIDE = {"live", "real", "bonafide", "genuine"}
@@ -44,6 +45,6 @@ def pad_class(label: str) -> str:
     return pad_label(label, "", (), "--classes")[0]
 
 
-def with_pad_labels(records: Sequence[Record], attacks: Iterable[str] = ()) -> list[Record]:
-    labelled = ((r, pad_label(r.label, r.attack_type, attacks, r)) for r in records)
+def with_pad_labels(entries: Sequence[ImageEntry], attacks: Iterable[str] = ()) -> list[ImageEntry]:
+    labelled = ((r, pad_label(r.label, r.attack_type, attacks, r)) for r in entries)
     return [replace(r, label=label, attack_type=kind) for r, (label, kind) in labelled]

@@ -1,12 +1,10 @@
-"""One image of a user's data, and the words that such data is described in."""
+"""The names in a user's data: of classes, domains, splits, columns and image files."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -28,24 +26,6 @@ _SPLITS = {
     "test-unknown": "(test)?unknown|u(nknown)?test",
 }
 _AFTER_SPLIT = "(set|data(set)?|split|images?|imgs?|files|samples)?[0-9]*"
-#: The iris's x, y and radius in pixels.
-Iris = tuple[float, float, float]
-
-
-@dataclass(frozen=True)
-class Record:
-    path: Path
-    label: str = ""
-    domain: str = ""
-    split: str = ""
-    subject: str = ""
-    attack_type: str = ""
-    iris: Iris | None = None
-    #: The manifest's file and row, for messages.
-    row: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.row}: {self.path}" if self.row else str(self.path)
 
 
 def words(text: str) -> list[str]:
@@ -99,6 +79,8 @@ def natural_order(name: str) -> list[str | int]:
 
 def clean_name(text: str) -> str:
     """A name from a file or folder, composed (NFC), evenly spaced and safe to print."""
+    if text.isascii() and text.isprintable():
+        return " ".join(text.split())
     visible = re.sub("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text)
     return printable(" ".join(unicodedata.normalize("NFC", visible).split()))
 
@@ -114,6 +96,21 @@ def name_key(name: str) -> str:
     text = unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("\u2212", "-")
     number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,](?!000$)0+)?", text)
     return number.expand(r"\1\2") if number else re.sub(r"(?<=[a-z]{2})\.$", "", text)
+
+
+def column_key(header: str) -> str:
+    """Equal for headers that differ as for `name_key`, or in what stands between their words."""
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name_key(header))
+
+
+def column_order(header: str) -> tuple[list[str | int], str]:
+    return natural_order(column_key(header)), header
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
 
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ def with_splits(data: Labelled, seed: int) -> Labelled:
         raise TceemError(
             f"The domain {data.domain[strays[0]]!r} has a train/test split, but these "
             f"{data.inputs.noun} are on neither side. Give them one:"
-            + listed([data.inputs.place(row) for row in strays])
+            + listed([data.inputs.place(row) for row in strays.tolist()])
         )
     if set(split) <= {"", TRAIN, VALIDATION}:
         split[split == VALIDATION] = TEST

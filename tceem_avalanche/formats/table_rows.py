@@ -2,34 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.column_roles import ColumnRoles
+from tceem_avalanche.formats.description import Description, describe
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import numbered
-from tceem_avalanche.formats.roles import (
-    checked_roles,
-    find_roles,
-    flagged_split,
-    names_identifier,
-    names_label,
-    plain,
-    split_column,
-)
+from tceem_avalanche.formats.records import column_order, numbered, quoted
+from tceem_avalanche.formats.roles import HEADERS, plain
 from tceem_avalanche.formats.tables.cells import Column
-from tceem_avalanche.formats.tables.column_kinds import CATEGORY, NUMBER, Kind, kind_of, value_kind
-from tceem_avalanche.formats.tables.number_range import offset_and_scale
-from tceem_avalanche.formats.tables.table_files import Columns, read_columns
-from tceem_avalanche.formats.tables.table_format import (
-    ColumnSpec,
-    TableFormat,
-    column_order,
-    encoded,
-    quoted,
+from tceem_avalanche.formats.tables.column_kinds import (
+    CATEGORY,
+    IDENTIFIER,
+    NUMBER,
+    Kind,
+    kind_of,
+    text_among_numbers,
+    value_kind,
 )
+from tceem_avalanche.formats.tables.number_range import offset_and_scale
+from tceem_avalanche.formats.tables.sheet import Columns, Sheet
+from tceem_avalanche.formats.tables.table_format import ColumnSpec, TableFormat, encoded
 from tceem_avalanche.progress import console
 
 #: Equal rows are copies if a table this long would hold fewer twins than this by chance.
@@ -37,53 +33,38 @@ _CHANCE_TWINS = 0.05
 _TOTALS = "total", "totals", "grandtotal", "sum", "average", "mean"
 
 
-def read_table(source: Any) -> tuple[TableRows, dict[str, list[str]]]:
-    """The inputs of a file or DataFrame, and the cells of its label, domain, split and subject."""
-    table = read_columns(source, names_label)
-    headers = list(table.by_name)
-    roles = {role: headers[i] for role, i in find_roles(headers, table.name).items()}
-    if "label" not in roles:
-        raise TceemError(
-            f"{table.name} has no label column, only {quoted(headers)}. Head the column of "
-            "classes 'label'."
-        )
-    cells = {role: table.by_name[header].texts() for role, header in roles.items()}
-    rest = {header: table.by_name[header] for header in headers if header not in roles.values()}
-    if "split" not in roles and (found := _split(rest, table.name)):
-        cells["split"] = found[1]
-        del rest[found[0]]
-    described = checked_roles(cells, table.place)
-    labels = numbered(described["label"])
-    if len(labels) >= 100 and labels.max() > len(labels) / 2:
-        raise TceemError(
-            f"In {table.name}, most rows have a label of their own. A label is a class, not a "
-            "quantity or a name. Group the values into classes."
-        )
-    if plain(last := described["label"][-1]) in _TOTALS and (labels == labels[-1]).sum() == 1:
-        raise TceemError(f"{table.place(len(labels) - 1)} is a {last!r} row. Remove it.")
-    kinds = {header: kind_of(header, table, labels) for header in rest}
-    return TableRows(table, kinds, np.arange(len(labels))), described
+def read_table(
+    sheet: Sheet, roles: ColumnRoles, labels: Column | None = None
+) -> tuple[TableRows, Description]:
+    """The inputs of `sheet`, and what its other columns say of each row.
+
+    With `labels`, every column is an input but the index, sample_weight and those with `roles`.
+    """
+    table, sure = sheet.table(), []
+    if labels is not None:
+        sure = [h for h in table.by_name if h not in sheet.index and plain(h) != "sampleweight"]
+    found = describe(table, roles, HEADERS, labels, without=sure)
+    names = found.cells["label"]
+    if plain(names[-1]) in _TOTALS and (names == names[-1]).sum() == 1:
+        raise TceemError(f"{table.place(len(names) - 1)} is a {names[-1]!r} row. Remove it.")
+    for header in found.categories:
+        table.by_name[header] = replace(table.by_name[header], is_category=True)
+    headers = [h for h in table.by_name if h not in (*found.headers.values(), *found.ignored)]
+    table.require_readable(headers)
+    classes, kinds = numbered(names), {}
+    for header in headers:
+        if header in sure or header in found.categories:
+            kinds[header] = Kind(value_kind(header, table.by_name[header]))
+        elif header in sheet.index and _are_distinct(table.by_name[header]):
+            kinds[header] = Kind(IDENTIFIER)
+        else:
+            kinds[header] = kind_of(header, table, classes)
+    barred = (*found.ignored, found.headers.get("label", ""))
+    return TableRows(table, kinds, np.arange(len(names)), barred), found
 
 
-def _split(columns: Mapping[str, Column], source: str) -> tuple[str, list[str]] | None:
-    """Among measurements, a column of 0 and 1 is the split only if it is headed like is_test."""
-
-    def may_be_split(header: str, column: Column) -> bool:
-        if names_identifier(header):
-            return False
-        if not column.numbers()[1].any() or (column.distinct and flagged_split(header)):
-            name = plain(header)
-            is_flag = name.startswith("is") or name in ("train", "test", "holdout")
-            return is_flag and bool(flagged_split(header))
-        return True
-
-    found = split_column({h: c.texts() for h, c in columns.items() if may_be_split(h, c)}, source)
-    if found and flagged_split(found[0]) and not plain(found[0]).startswith("is"):
-        raise TceemError(
-            f"In {source}, {found[0]!r} may be an input or the split. Head it "
-            f"'is_{plain(found[0])}' if it is the split, or else by what it measures."
-        )
-    return found
+def _are_distinct(column: Column) -> bool:
+    return len(np.unique(column.values)) == len(column.values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +73,13 @@ class TableRows:
 
     noun: ClassVar[str] = "rows"
     table: Columns
-    #: Of every column that is not the label, domain, split or subject.
+    #: Of every column that has no role.
     kinds: dict[str, Kind]
     rows: np.ndarray
+    #: The columns that no model may read: the label, and those to ignore.
+    barred: tuple[str, ...] = ()
+    #: As a `TableFormat` keeps it.
+    label_type: str = ""
 
     def place(self, row: int) -> str:
         return self.table.place(self.rows[row])
@@ -109,7 +94,9 @@ class TableRows:
         """
         from pandas import factorize
 
-        specs = [{"name": header, "kind": self.kinds[header].name} for header in self._inputs]
+        specs: list[ColumnSpec] = [
+            {"name": h, "kind": self.kinds[h].name, "exact": True} for h in self._inputs
+        ]
         numbers = factorize(self.digests(TableFormat(specs), as_given=True))[0]
         twins = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
         chance = np.full(len(twins), float(len(numbers)))
@@ -125,7 +112,7 @@ class TableRows:
     def digests(self, shape: Format, as_given: bool = False) -> np.ndarray:
         """A 64-bit hash of what `shape` reads of each row. `as_given` is as for `Fingerprint`."""
         shape = required(TableFormat, shape)
-        headers, hashes = shape.headers_in(self.table), np.zeros(len(self.rows), dtype=np.uint64)
+        headers, hashes = self._headers(shape), np.zeros(len(self.rows), dtype=np.uint64)
         for spec in shape.columns:
             hashes *= np.uint64(1_000_003)
             hashes += self._cell_hashes(spec, headers[spec["name"]], as_given)
@@ -141,7 +128,7 @@ class TableRows:
 
         column = self.table.by_name[header]
         if spec["kind"] == CATEGORY:
-            codes, texts = column.categories(self.rows)
+            codes, texts = column.categories(self.rows, spec.get("exact", False))
             return hash_array(np.array(texts, dtype=object))[codes]
         numbers = column.numbers(self.rows)[0] if as_given else encoded(spec, column, self.rows)[0]
         return hash_array(
@@ -180,41 +167,56 @@ class TableRows:
             column = self.table.by_name[header]
             earlier = {spec["kind"] for spec in known.columns if spec["name"] == name}
             kinds[header] = value_kind(header, column)
-            if not earlier and (doubt := self.kinds[header].doubt):
-                raise TceemError(doubt)
-            if earlier == {NUMBER} and column.numbers(self.rows)[1].any():
-                kinds[header] = NUMBER  # so that reading names the cell that holds text
+            if not earlier and header in self.kinds and self.kinds[header].doubt:
+                raise TceemError(self.kinds[header].doubt)
+            if earlier == {NUMBER} and column.has_text and not column.is_category:
+                raise TceemError(text_among_numbers(header, self.table))
+            if (earlier, kinds[header]) == ({CATEGORY}, NUMBER) and not column.is_empty(self.rows):
+                console.print(
+                    f"Note: {header!r} is read as a number here, but as a category in earlier "
+                    "data. To read it alike, name it with --categories."
+                )
         return self._format(kinds, np.arange(len(self.rows)))
 
+    def _headers(self, shape: TableFormat) -> dict[str, str]:
+        headers = shape.headers_in(self.table)
+        if barred := [headers[name] for name in shape.names if headers[name] in self.barred]:
+            raise TceemError(
+                f"The model reads {barred[0]!r} as an input, so it cannot be the label or ignored."
+            )
+        return {name: header for name, header in headers.items() if header not in self.barred}
+
     def _headers_for(self, known: TableFormat) -> dict[str, str]:
-        headers = known.headers_in(self.table)
+        headers = self._headers(known)
         new = sorted(set(self._inputs) - set(headers.values()))
         # A few rows cannot show that a column is an identifier.
-        if new := [h for h in new if self.kinds[h].name == NUMBER or self._repeats(h)]:
+        columns = self.table.by_name
+        if new := [h for h in new if self.kinds[h].name == NUMBER or not _are_distinct(columns[h])]:
             raise TceemError(
-                f"{self.table.name} has columns that the model lacks: {quoted(new)}. Remove them, "
-                "or learn all domains into a new model."
+                f"{self.table.name} has columns that the model lacks: {quoted(new)}. Name them "
+                "with --ignore, or learn all domains into a new model."
             )
         return headers
 
-    def _repeats(self, header: str) -> bool:
-        return len(np.unique(self.table.by_name[header].values)) < len(self.table.lines)
-
     def _format(self, kinds: Mapping[str, str], rows: np.ndarray) -> TableFormat:
-        columns: list[ColumnSpec] = []
-        empty, rows = [], self.rows[rows]
-        for header in sorted(kinds, key=column_order):
-            numbers, is_text = self.table.by_name[header].numbers(rows)
-            finite = numbers[np.isfinite(numbers)]
-            if np.isnan(numbers).all() and not is_text.any():
-                empty.append(header)
-            elif kinds[header] == CATEGORY or not len(finite):
-                columns.append({"name": header, "kind": kinds[header]})
-            else:
-                columns.append({"name": header, "kind": NUMBER, **offset_and_scale(finite)})
-        if not columns:
+        rows, headers = self.rows[rows], sorted(kinds, key=column_order)
+        specs = {header: _spec(header, kinds[header], self.table, rows) for header in headers}
+        if not (columns := [spec for spec in specs.values() if spec]):
             raise TceemError(f"{self.table.name} has no value in any input column. Fill them in.")
-        return TableFormat(columns, empty)
+        return TableFormat(columns, [h for h in headers if not specs[h]], self.label_type)
 
     def read(self, shape: Format) -> Tensor:
         return required(TableFormat, shape).tensor(self.table, self.rows)
+
+
+def _spec(header: str, kind: str, table: Columns, rows: np.ndarray) -> ColumnSpec | None:
+    """How these rows of a column are encoded. None if they are all empty."""
+    column, spec = table.by_name[header], {"name": header, "kind": kind}
+    if kind == CATEGORY:
+        texts = column.categories(rows)[1]
+        is_exact = texts != column.categories(rows, exact=True)[1]
+        return (spec | {"exact": True} if is_exact else spec) if any(texts) else None
+    numbers = column.numbers(rows)[0]
+    if len(finite := numbers[np.isfinite(numbers)]):
+        return spec | offset_and_scale(finite)
+    return None if column.is_empty(rows) else spec

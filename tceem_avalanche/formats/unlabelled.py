@@ -1,7 +1,7 @@
 """The inputs of a prediction, read a batch at a time."""
 
 import math
-import re
+import os
 from collections.abc import Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
@@ -15,14 +15,15 @@ from tceem_avalanche.data.samples import BATCH_VALUES
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.arrays import as_columns, as_tensor
 from tceem_avalanche.formats.images.decoding import UnreadableError
+from tceem_avalanche.formats.images.entry import ImageEntry, given_images, is_content
 from tceem_avalanche.formats.images.folders import image_files
 from tceem_avalanche.formats.images.image_format import ImageFormat, decode_all, one_ahead
-from tceem_avalanche.formats.images.manifest import is_headerless_row, names_paths, read_manifest
+from tceem_avalanche.formats.images.manifest import read_manifest
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import IMAGE_ENDING, Record
+from tceem_avalanche.formats.records import IMAGE_ENDING
 from tceem_avalanche.formats.roles import names_identifier
-from tceem_avalanche.formats.sheets import find_header
-from tceem_avalanche.formats.tables.table_files import Columns, is_frame, is_parquet
+from tceem_avalanche.formats.tables.sheet import Columns
+from tceem_avalanche.formats.tables.table_files import is_frame, is_parquet, names_sheet
 from tceem_avalanche.formats.tables.table_format import TableFormat
 
 
@@ -45,29 +46,64 @@ class Unlabelled(NamedTuple):
 
 
 def unlabelled_batches(sources: Sequence[Any], shape: Format) -> Unlabelled:
-    """`sources` are paths; or one DataFrame, array or tensor."""
+    """`sources` are paths; or one DataFrame, array, tensor, image or list of images."""
     size = min(2048, max(1, BATCH_VALUES // abs(math.prod(shape.shape))))
-    if isinstance(shape, TableFormat) or is_frame(sources[0]):
-        return _tables(sources, required(TableFormat, shape), size)
-    if not isinstance(sources[0], Path):
+    if isinstance(shape, TableFormat):
+        return _tables(sources, shape, size)
+    if not (entries := [entry for source in sources for entry in images_in(source, shape)]):
         inputs = as_tensor(sources[0])
         parts = zip(inputs.split(size), torch.arange(1, len(inputs) + 1).split(size), strict=True)
         return Unlabelled(
             ["row"], [], (Batch(r[:, None].tolist(), x, [""] * len(x)) for x, r in parts)
         )
-    shape = required(ImageFormat, shape)
-    records = [record for path in sources for record in _records(path)]
-    starts = range(0, len(records), size)
-    batches = one_ahead(lambda start: _images(records[start : start + size], shape), starts)
-    return Unlabelled(["path"], [record.path for record in records], batches, len(starts))
+    images, files = required(ImageFormat, shape), [e.path for e in entries if e.content is None]
+    are_files = len(files) == len(entries)
+    names = list(map(str, files)) if are_files else range(1, len(entries) + 1)
+
+    def batch(start: int) -> Batch:
+        return _images(entries[start : start + size], names[start : start + size], images)
+
+    starts = range(0, len(entries), size)
+    return Unlabelled(
+        ["path" if are_files else "row"], files, one_ahead(batch, starts), len(starts)
+    )
+
+
+def images_in(inputs: object, shape: Format) -> list[ImageEntry]:
+    """The images of a folder, a manifest or a list, or one image. Nothing for other inputs.
+
+    Arrays of uint8 are images only for a model of images.
+    """
+    if is_frame(inputs):
+        if not isinstance(shape, ImageFormat):
+            required(TableFormat, shape)
+        return read_manifest(inputs, labelled=False)
+    is_one = isinstance(inputs, str | os.PathLike) or is_content(inputs) or hasattr(inputs, "read")
+    entries = given_images([inputs] if is_one else inputs)
+    if not isinstance(shape, ImageFormat) and any(
+        isinstance(e.content, np.ndarray) for e in entries
+    ):
+        return []
+    return [one for entry in entries for one in _listed(entry)]
+
+
+def _listed(entry: ImageEntry) -> list[ImageEntry]:
+    if entry.content is None and names_sheet(entry.path):
+        return read_manifest(entry.path, labelled=False)
+    if entry.content is not None or not entry.path.is_dir():
+        return [entry]
+    if not (entries := list(map(ImageEntry, image_files(entry.path)))):
+        raise TceemError(f"There are no images in {entry.path}. Check the path.")
+    return entries
 
 
 def table_for(source: Any, shape: TableFormat) -> Columns:
     """A file, a DataFrame or an array, as a table that has the columns of `shape`."""
-    if isinstance(source, Path) and (source.is_dir() or IMAGE_ENDING.search(source.name)):
-        required(ImageFormat, shape)
-    is_named = isinstance(source, Path) or is_frame(source)
-    return shape.open(source) if is_named else as_columns(as_tensor(source), shape)
+    if isinstance(source, Path):
+        if (source.is_dir() and not is_parquet(source)) or IMAGE_ENDING.search(source.name):
+            required(ImageFormat, shape)
+        return shape.open(source)
+    return shape.open(source) if is_frame(source) else as_columns(as_tensor(source), shape)
 
 
 def _tables(sources: Sequence[Any], shape: TableFormat, size: int) -> Unlabelled:
@@ -91,35 +127,17 @@ def _tables(sources: Sequence[Any], shape: TableFormat, size: int) -> Unlabelled
     return Unlabelled(columns, [], starmap(batch, starts), len(starts))
 
 
-def _records(path: Path) -> list[Record]:
-    if path.is_dir():
-        if not (records := list(map(Record, image_files(path)))):
-            raise TceemError(f"There are no images in {path}. Check the path.")
-        return records
-    if not is_parquet(path) and not re.search(r"\.(csv|tsv|txt)(\.gz)?$", path.name.lower()):
-        return [Record(path)]
-    if (
-        is_parquet(path)
-        or find_header(path, lambda c: names_paths(c) or is_headerless_row(c)) is None
-    ):
-        raise TceemError(
-            f"This model takes images, but {path} has no column 'path'. List the images in a CSV "
-            "file under that header."
-        )
-    return read_manifest(path, labelled=False)
-
-
-def _images(records: list[Record], shape: ImageFormat) -> Batch:
-    def read(record: Record) -> Tensor | str:
+def _images(entries: list[ImageEntry], names: Sequence[str | int], shape: ImageFormat) -> Batch:
+    def read(entry: ImageEntry) -> Tensor | str:
         try:
-            return shape.read(record)
+            return shape.read(entry)
         except UnreadableError as error:
             return str(error)
 
-    images = list(decode_all(read, records))
+    images = list(decode_all(read, entries))
     readable = [image for image in images if isinstance(image, Tensor)]
     return Batch(
-        [[str(record.path)] for record in records],
+        [[name] for name in names],
         torch.stack(readable) if readable else torch.empty(0, *shape.shape),
         [image if isinstance(image, str) else "" for image in images],
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.formats.reading import read_domains
@@ -23,9 +24,28 @@ def own_stream(
     pad: bool | None = None,
     attacks: Names = (),
     experiences: Count | None = None,
+    label: str | None = None,
+    domain_column: str | None = None,
+    subject: str | None = None,
+    weight: str | None = None,
+    ignore: Names = (),
+    categories: Names = (),
 ) -> Stream:
-    """A folder of domains, a manifest or a table. A single domain is divided by class."""
-    data = read_domains(path)
+    """A stream from a folder of domains, a manifest or a table.
+
+    Parameters
+    ----------
+    path : the folder or the file.
+    domains : picks and orders the domains.
+    size : the side to which images are brought.
+    seed : of the split into training and test sets, where the data has none.
+    pad : whether this is presentation attack detection. By default the labels tell.
+    attacks : further labels that are attack types.
+    experiences : keeps this many domains, or divides a single domain by class into so many.
+    label, domain_column, subject, weight, ignore, categories : as in `ColumnRoles`.
+    """
+    roles = ColumnRoles(label, domain_column, subject, weight, ignore, categories)
+    data = read_domains(path, roles)
     if domains:
         data = data.subset(_rows_of(data, domains))
     if (bool(attacks) or data.looks_like_pad) if pad is None else pad:
@@ -73,7 +93,7 @@ def _by_class(data: Labelled, classes: list[str], count: int) -> Labelled:
 
 def stream_of(data: Labelled, classes: list[str], size: int | None = None, seed: int = 0) -> Stream:
     """Domains become tasks in order of appearance. One without training data only tests."""
-    data, left_out = without_leaks(with_splits(data, seed))
+    data, left_out = without_leaks(with_splits(data, seed).without_weightless())
     if not (splits := set(data.split)) - {TRAIN, VALIDATION} or TRAIN not in splits:
         raise TceemError(
             f"The data has no {'test' if TRAIN in splits else 'training'} {data.inputs.noun}. Add "

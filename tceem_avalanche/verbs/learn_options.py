@@ -7,11 +7,12 @@ from typing import Any
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.options import Count
 
 
 @dataclass(frozen=True)
-class LearnOptions:
+class LearnOptions(ColumnRoles):
     """The keyword arguments of `learn`, which documents them."""
 
     domain: str | None = None

@@ -13,9 +13,12 @@ from tceem_avalanche.devices import checked_device
 from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
 from tceem_avalanche.formats.reading import Data, Labels, is_default_name, training_data
 from tceem_avalanche.formats.records import name_key
+from tceem_avalanche.formats.table_rows import TableRows
+from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.verbs.files import Model, as_data, locked
 from tceem_avalanche.verbs.learn_options import LearnOptions
 from tceem_avalanche.verbs.parts import with_parts
@@ -51,6 +54,12 @@ def learn(
     labels: Labels | None = None,
     *,
     domain: str | None = None,
+    label: str | None = None,
+    domain_column: str | None = None,
+    subject: str | None = None,
+    weight: str | None = None,
+    ignore: str | Sequence[str] = (),
+    categories: str | Sequence[str] = (),
     replace: bool = False,
     selector: str | None = None,
     expert: str | Callable[[int], nn.Module] = LearnOptions.expert,
@@ -77,6 +86,11 @@ def learn(
     labels : the class of each input, (n,).
     domain : the name under which all of `data` is learned. One that the model has is topped up.
         By default the data names its domains.
+    label, domain_column, subject : the headers of the columns that hold each row's class, its
+        domain, and what it comes from, such as a patient. By default the usual headers tell.
+    weight : the column that says how much each row counts. By default ``sample_weight``.
+    ignore : columns that are not to be read.
+    categories : inputs that are categories, even where they are written as numbers.
     replace : learn a domain that the model has anew, from `data` alone.
     selector : for a new model, a name with options, as in ``lof:features=pixels``.
     expert : a name such as ``mlp`` or ``timm/NAME``, or your own ``(num_classes) -> nn.Module``.
@@ -98,8 +112,10 @@ def learn(
     options = LearnOptions(**text_options.checked(LearnOptions, given, "learn"))
     checked_device(options.device or "cpu")
     source = as_data(data, labels)
-    domains = training_data(source, options.domain)
-    are_meant = bool(options.domain) or not is_default_name(source, list(domains))
+    domains = training_data(source, options.domain, options)
+    are_meant = bool(options.domain or options.domain_column) or not is_default_name(
+        source, list(domains)
+    )
     if isinstance(model, ExpertEnsemble):
         file, is_new, place = None, False, ""
         ensemble = ExpertEnsemble.of(model.records).to(options.device or model.device)
@@ -118,8 +134,17 @@ def learn(
             if ensemble.tasks != tasks:
                 ensemble.save(file)
     lines = [f"Created a new model at {file}."] if is_new else []
-    lines += [*map(str, learned.values()), f"Domains{place}: {', '.join(ensemble.task_names)}."]
+    lines += [*map(str, learned.values()), *_columns_taken(ensemble, next(iter(domains.values())))]
+    lines.append(f"Domains{place}: {', '.join(ensemble.task_names)}.")
     return LearnResult.of(lines, learned, ensemble.task_names, is_new)
+
+
+def _columns_taken(ensemble: ExpertEnsemble, data: Labelled) -> list[str]:
+    lines = [f"Columns: {data.roles}."] if data.roles else []
+    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
+    if isinstance(data.inputs, TableRows) and isinstance(shape, TableFormat):
+        lines.append(f"Inputs: {shape.summary}.")
+    return lines
 
 
 def _learn_all(

@@ -11,10 +11,10 @@ from tceem_avalanche import Samples, TceemError
 from tceem_avalanche.data.looks import looks
 from tceem_avalanche.formats.image_list import inspect_images
 from tceem_avalanche.formats.images import decoding
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.image_format import ImageFormat
 from tceem_avalanche.formats.input_format import combined
 from tceem_avalanche.formats.labelled import Labelled
-from tceem_avalanche.formats.records import Record
 
 GREY = np.add.outer(np.arange(20) * 4, np.arange(24) * 7).astype(np.uint8)
 COLOUR = np.dstack([GREY, GREY // 2, 255 - GREY])
@@ -92,7 +92,7 @@ def learned(folder, writers, known=None):
     folder.mkdir(exist_ok=True)
     for name, write in writers.items():
         write(folder / name)
-    data = Labelled.of_images([Record(folder / name, "a") for name in writers])
+    data = Labelled.of_images([ImageEntry(folder / name, "a") for name in writers])
     shape = data.format_for(known, colour=False)
     return shape, data.source(shape, {"a": 0}).inputs
 
@@ -174,7 +174,7 @@ def test_a_released_model_keeps_reading_all_16_bits(tmp_path):
 def test_a_new_model_keeps_colour_and_a_grey_one_refuses_it(tmp_path):
     grey = learned(tmp_path, {"a.png": saved(GREY)})[0]
     assert grey.channels == 1
-    assert Labelled.of_images([Record(tmp_path / "a.png")]).format_for(None).channels == 3
+    assert Labelled.of_images([ImageEntry(tmp_path / "a.png")]).format_for(None).channels == 3
     with pytest.raises(TceemError, match=r"would lose the colour of .*b\.png"):
         learned(tmp_path, {"b.png": saved(np.tile(COLOUR, (9, 9, 1)))}, grey)
 
@@ -187,7 +187,7 @@ def test_copies_are_told_by_their_pixels(tmp_path):
     writers["other.png"] = saved(photo)
     for name, write in writers.items():
         write(tmp_path / name)
-    data = Labelled.of_images([Record(tmp_path / name) for name in writers])
+    data = Labelled.of_images([ImageEntry(tmp_path / name) for name in writers])
     assert data.groups().tolist() == [0, 0, 0, 1, 1, 1, 2]
 
 
@@ -200,7 +200,7 @@ def test_all_bad_files_are_listed_with_their_rows(tmp_path):
     names = "good.png", "cut.png", "gone.png", "nan.tif", "stack.tif", "film.gif"
     expected = r"(?s)5 of 6 .*row 1: .*cut.*row 2: .*gone.*NaN.*stack.*2 pages.*film.*2 pages"
     with pytest.raises(TceemError, match=expected):
-        inspect_images([Record(tmp_path / n, row=f"row {i}") for i, n in enumerate(names)])
+        inspect_images([ImageEntry(tmp_path / n, row=f"row {i}") for i, n in enumerate(names)])
 
 
 @pytest.mark.parametrize("side", [20, 80])

@@ -36,7 +36,7 @@ def test_photos_are_read_lazily_and_a_subject_stays_on_one_side(tmp_path):
     (tmp_path / "m.csv").write_text("\n".join(rows))
     stream = load(tmp_path / "m.csv")
     train, test = (
-        {r.subject for s in part.values() for r in s.inputs.records}
+        {r.subject for s in part.values() for r in s.inputs.entries}
         for part in (stream.train, stream.test)
     )
     assert (len(train), len(test), len(train | test)) == (8, 2, 10)
@@ -89,7 +89,7 @@ def test_split_folders_go_by_many_names(train, test, classes, tmp_path):
     stream = load(tmp_path)
     assert (stream.classes, len(stream.train["a"]), len(stream.test["a"])) == (classes, 4, 4)
     (data,) = training_data(tmp_path / "a").values()
-    assert {record.path.parent for record in data.inputs.records} == {
+    assert {record.path.parent for record in data.inputs.entries} == {
         tmp_path / "a" / train.format(c) for c in classes
     }
 

@@ -16,7 +16,8 @@ from PIL.ExifTags import Base as Tag
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.depth import Extent
-from tceem_avalanche.formats.records import RAW_ENDINGS, Iris
+from tceem_avalanche.formats.images.entry import Content, Iris
+from tceem_avalanche.formats.records import RAW_ENDINGS
 
 IRIS_MARGIN = 5
 #: What shows through transparent pixels.
@@ -59,7 +60,7 @@ class Decoded(NamedTuple):
 
 
 def holds_image(path: Path) -> bool:
-    if not path.is_file():
+    if not os.path.isfile(path):
         return False
     try:
         with _open(path):
@@ -69,13 +70,18 @@ def holds_image(path: Path) -> bool:
 
 
 def decoded(
-    source: Any, each: Callable[[Bands], Any], iris: Iris | None = None, draft: int | None = None
+    source: Path | Content,
+    each: Callable[[Bands], Any],
+    iris: Iris | None = None,
+    draft: int | None = None,
 ) -> Decoded:
-    """`source` is a path, bytes or a PIL image. A JPEG may shrink to `draft` pixels a side.
+    """A JPEG may shrink to `draft` pixels a side.
 
     `each` gets the image in strips, so that a large one is in memory only once.
     """
     try:
+        if isinstance(source, np.ndarray):
+            source = Image.fromarray(source[..., 0] if source.shape[2:] == (1,) else source)
         if isinstance(source, Image.Image):
             return _decoded(source, each, iris)
         with _open(source) as image:
@@ -105,7 +111,7 @@ def _alone() -> Iterator[None]:
         yield
 
 
-def _open(source: Any) -> Any:
+def _open(source: Path | bytes) -> Any:
     if isinstance(source, bytes):
         return Image.open(io.BytesIO(source), formats=_FORMATS)
     if re.search(rf"(?i)\.({RAW_ENDINGS})$", os.fspath(source)):  # Pillow would take its preview
@@ -125,7 +131,7 @@ def _pages(image: Any) -> int:
     return len(full)
 
 
-def _low_bytes(image: Any, source: Any) -> Image.Image | None:
+def _low_bytes(image: Any, source: Path | bytes) -> Image.Image | None:
     """Pillow keeps only the high bytes of 16-bit colour. The other byte order gives the low."""
     layouts = [tile.args[0] if isinstance(tile.args, tuple) else tile.args for tile in image.tile]
     if not (layouts and (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(layouts[0])))):

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.decoding import holds_image
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.records import (
     IMAGE_ENDING,
     TRAIN,
-    Record,
     class_spelling,
     clean_name,
     natural_order,
@@ -55,7 +55,7 @@ def _visible(folder: Path) -> list[os.DirEntry[str]]:
     return [e for e in entries if e.name[0] != "." and e.name not in ("__MACOSX", "@eaDir")]
 
 
-def folder_domain(path: Path, name: str) -> list[Record]:
+def folder_domain(path: Path, name: str) -> list[ImageEntry]:
     """One domain: ``class/image``, ``split/class/image`` or ``class/split/image``."""
     places = {file: file.parts[len(path.parts) : -1] for file in image_files(path)}
     if not places:
@@ -63,7 +63,7 @@ def folder_domain(path: Path, name: str) -> list[Record]:
     distinct = set(places.values())
     outer = _outer_splits(path, distinct)
     inner = {} if outer else _inner_splits(path, distinct)
-    records = []
+    entries = []
     for file, folders in places.items():
         split = outer.get(folders[0], "") if folders else ""
         if split and len(folders) == 1:
@@ -77,20 +77,20 @@ def folder_domain(path: Path, name: str) -> list[Record]:
                 f"give the path one folder further up. A domain's images lie in {_IN_DOMAIN}."
             )
         split = split or (inner.get(rest[1], "") if len(rest) > 1 else "")
-        records.append(Record(file, clean_name(rest[0]), clean_name(name), split))
-    return _with_one_spelling(records)
+        entries.append(ImageEntry(file, clean_name(rest[0]), clean_name(name), split))
+    return _with_one_spelling(entries)
 
 
-def _with_one_spelling(records: list[Record]) -> list[Record]:
+def _with_one_spelling(entries: list[ImageEntry]) -> list[ImageEntry]:
     """Class folders that lie side by side are different classes. Others match by `name_key`."""
     labels: dict[tuple[str, str], dict[str, str]] = {}
-    for record in records:
-        labels.setdefault((record.domain, record.split), {})[record.label] = record.label
+    for entry in entries:
+        labels.setdefault((entry.domain, entry.split), {})[entry.label] = entry.label
     known: dict[str, None] = {}
     for part, own in labels.items():
         labels[part] = class_spelling(known, own)
         known |= dict.fromkeys(labels[part].values())
-    return [replace(r, label=labels[r.domain, r.split][r.label]) for r in records]
+    return [replace(r, label=labels[r.domain, r.split][r.label]) for r in entries]
 
 
 def _outer_splits(path: Path, places: set[tuple[str, ...]]) -> dict[str, str]:
@@ -141,7 +141,7 @@ def _divide(splits: dict[str, str]) -> bool:
     return len(tested) < len(splits) and any(surely_split(n) or not split_name(n) for n in tested)
 
 
-def folder_domains(path: Path) -> list[Record]:
+def folder_domains(path: Path) -> list[ImageEntry]:
     """A folder with one folder per domain, or the ``split/class/image`` of a single domain."""
     # Files beside the domains' folders, such as a figure, belong to no domain.
     folders = [entry.name for entry in _visible(path) if entry.is_dir()]
@@ -154,13 +154,13 @@ def folder_domains(path: Path) -> list[Record]:
     others = [name for name in names if splits.get(name) != TRAIN]
     is_paired = len(others) == 1 or any(surely_split(w) for name in others for w in words(name))
     if _divide(splits) or (TRAIN in splits.values() and is_paired):
-        records = folder_domain(path, path.resolve().name)
-        if list(splits.values()).count(TRAIN) > 1 or len(repeated_folders(records)) > 1:
+        entries = folder_domain(path, path.resolve().name)
+        if list(splits.values()).count(TRAIN) > 1 or len(repeated_folders(entries)) > 1:
             raise TceemError(
                 f"{path} has splits where its domains belong. Arrange it as {_LAYOUTS}."
             )
-        return records
-    records = []
+        return entries
+    entries = []
     for name in names:
         domain = folder_domain(path / name, name)
         if not domain[0].split and len(repeated := repeated_folders(domain)) > 1:
@@ -169,15 +169,15 @@ def folder_domains(path: Path) -> list[Record]:
                 f"{repeated[0]!r} and {repeated[1]!r} inside them. Arrange the images as "
                 f"{_LAYOUTS}, or list them in a manifest."
             )
-        records += domain
-    if len(names) > 1 and all(_WRAPPER.fullmatch(record.label) for record in records):
+        entries += domain
+    if len(names) > 1 and all(_WRAPPER.fullmatch(entry.label) for entry in entries):
         return folder_domain(path, path.resolve().name)
-    return _with_one_spelling(records)
+    return _with_one_spelling(entries)
 
 
-def repeated_folders(records: list[Record]) -> list[str]:
+def repeated_folders(entries: list[ImageEntry]) -> list[str]:
     """The folders found inside several supposed classes, which may be the real classes."""
-    folders = {(record.label, record.path.parent.name) for record in records}
+    folders = {(entry.label, entry.path.parent.name) for entry in entries}
     uses = Counter(name for label, name in folders if clean_name(name) != label)
     if all(map(_WRAPPER.fullmatch, uses)):
         return []

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from tceem_avalanche.formats.images.decoding import (
     decoded,
 )
 from tceem_avalanche.formats.images.depth import FULL_RANGES, Ranges, value_range
-from tceem_avalanche.formats.records import Iris, Record
+from tceem_avalanche.formats.images.entry import Content, ImageEntry, Iris
 
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
@@ -75,11 +76,11 @@ class ImageFormat:
             **self.preprocessing,
         }
 
-    def read(self, record: Record) -> Tensor:
-        return self.decode(record.path, record.iris)
+    def read(self, entry: ImageEntry) -> Tensor:
+        return self.decode(entry.source, entry.iris)
 
-    def decode(self, source: Any, iris: Iris | None = None) -> Tensor:
-        """`source` is a path, bytes or a PIL image. Raises `UnreadableError`."""
+    def decode(self, source: Path | Content, iris: Iris | None = None) -> Tensor:
+        """One image as a tensor of this shape. Raises `UnreadableError`."""
         image = decoded(source, self._narrowed, iris, self.draft)
         black, white = 0.0, 255.0
         if image.extent:
@@ -94,7 +95,7 @@ class ImageFormat:
         # NumPy, not torch: this runs in many threads, each of which would start torch's own.
         return self._scaled(np.dstack([np.asarray(band) for band in resized]), black, white)
 
-    def stacked(self, images: Sequence[Any]) -> Tensor:
+    def stacked(self, images: Sequence[np.ndarray]) -> Tensor:
         """Arrays of bytes, (height, width) or (height, width, 3), as `decode` would give them."""
         batch = torch.empty(len(images), *self.shape)
         for row, pixels in zip(batch, images, strict=True):
@@ -128,18 +129,18 @@ def _joined(strips: Sequence[Image.Image]) -> Image.Image:
     )
 
 
-def decode_all[T](decode: Callable[[Record], T], records: Sequence[Record]) -> Iterator[T]:
-    """`decode` of each record in order. Threads help only where decoding outweighs Python."""
-    sizes = [record.path.stat().st_size for record in records[:8] if os.path.isfile(record.path)]
+def decode_all[T](decode: Callable[[ImageEntry], T], entries: Sequence[ImageEntry]) -> Iterator[T]:
+    """`decode` of each entry in order. Threads help only where decoding outweighs Python."""
+    sizes = [entry.path.stat().st_size for entry in entries[:8] if os.path.isfile(entry.path)]
     if max(sizes, default=0) < _THREADS_FROM_BYTES:
-        yield from map(decode, records)
+        yield from map(decode, entries)
         return
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for start in range(0, len(records), 256):
-            yield from pool.map(decode, records[start : start + 256])
+        for start in range(0, len(entries), 256):
+            yield from pool.map(decode, entries[start : start + 256])
 
 
-def one_ahead[T](read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T]:
+def one_ahead[B, T](read: Callable[[B], T], batches: Sequence[B]) -> Iterator[T]:
     """`read` of each batch. The next is decoded while the caller works on this one."""
     with ThreadPoolExecutor(1) as pool:
         started = (pool.submit(read, batch) for batch in batches)
@@ -150,19 +151,19 @@ def one_ahead[T](read: Callable[[Any], T], batches: Sequence[Any]) -> Iterator[T
 class ImageFiles(LazyInputs):
     """Images that are decoded when they are asked for."""
 
-    def __init__(self, records: list[Record], digests: list[str], shape: ImageFormat) -> None:
-        self.records, self.digests, self.shape = records, digests, shape
-        self._looks = np.full((len(records), 3), np.nan, np.float32)
+    def __init__(self, entries: list[ImageEntry], digests: list[str], shape: ImageFormat) -> None:
+        self.entries, self.digests, self.shape = entries, digests, shape
+        self._looks = np.full((len(entries), 3), np.nan, np.float32)
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self.entries)
 
     def __getitem__(self, index: int) -> Tensor:
-        return self._read(self.records[index])
+        return self._read(self.entries[index])
 
     def read(self, rows: list[int]) -> Tensor:
         """These images as one batch."""
-        batch = torch.stack(list(decode_all(self._read, [self.records[row] for row in rows])))
+        batch = torch.stack(list(decode_all(self._read, [self.entries[row] for row in rows])))
         if np.isnan(self._looks[rows]).any():  # now they cost far less than decoding again
             self._looks[rows] = looks(batch).numpy()
         return batch
@@ -174,11 +175,11 @@ class ImageFiles(LazyInputs):
     def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:
         return one_ahead(self.read, batches)
 
-    def _read(self, record: Record) -> Tensor:
+    def _read(self, entry: ImageEntry) -> Tensor:
         try:
-            return self.shape.read(record)
+            return self.shape.read(entry)
         except UnreadableError as error:
-            raise TceemError(f"Cannot read {record} ({error}).") from None
+            raise TceemError(f"Cannot read {entry} ({error}). Leave it out.") from None
 
     @property
     def fingerprint(self) -> str:
@@ -187,15 +188,17 @@ class ImageFiles(LazyInputs):
     @cached_property
     def digest(self) -> str:
         """From the files' bytes: the `fingerprint` sees a large JPEG at a reduced scale only."""
-        parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.records]
+        if any(entry.content is not None for entry in self.entries):
+            return self.fingerprint
+        parts = [(hashlib.sha256(r.path.read_bytes()).digest(), r.iris) for r in self.entries]
         return repr((self.shape, parts))
 
     def subset(self, rows: list[int]) -> ImageFiles:
-        records, digests = [self.records[r] for r in rows], [self.digests[r] for r in rows]
-        return ImageFiles(records, digests, self.shape)
+        entries, digests = [self.entries[r] for r in rows], [self.digests[r] for r in rows]
+        return ImageFiles(entries, digests, self.shape)
 
     def loaded_if_small(
-        self, most_bytes: int = 2**28, pixels: Sequence[Any] = ()
+        self, most_bytes: int = 2**28, pixels: Sequence[np.ndarray] = ()
     ) -> ImageFiles | Tensor:
         """Small images as one tensor, up to `most_bytes`; else these files.
 
@@ -207,4 +210,4 @@ class ImageFiles(LazyInputs):
             return self
         if len(pixels) == len(self):
             return shape.stacked(pixels)
-        return torch.stack(list(decode_all(self._read, self.records)))
+        return torch.stack(list(decode_all(self._read, self.entries)))

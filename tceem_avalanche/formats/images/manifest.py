@@ -1,129 +1,182 @@
-"""CSV manifests: a row for each image."""
+"""Manifests: a row for each image, in a file or a DataFrame."""
 
-import math
+import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from unicodedata import normalize
 
-from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.images.decoding import holds_image
-from tceem_avalanche.formats.records import IMAGE_ENDING, Iris, Record, split_name
-from tceem_avalanche.formats.roles import (
-    HEADERS,
-    checked_roles,
-    find_roles,
-    is_missing,
-    names_label,
-    plain,
-    split_column,
-)
-from tceem_avalanche.formats.sheets import Sheet, find_header
+import numpy as np
 
-MAX_BYTES = 2**30
-PATH_HEADERS = ("path", "file|filename|filepath|image|imagepath|imgpath|img|imagefile")
-_PLACE = {
-    "path": PATH_HEADERS,
-    "x": ("x|irisx",),
-    "y": ("y|irisy",),
-    "radius": ("radius|irisradius|r",),
-}
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.column_roles import UNSTATED, ColumnRoles
+from tceem_avalanche.formats.description import Description, describe, stated_headers
+from tceem_avalanche.formats.images.decoding import holds_image
+from tceem_avalanche.formats.images.entry import ImageEntry, Iris, is_content
+from tceem_avalanche.formats.records import IMAGE_ENDING, column_key, split_name
+from tceem_avalanche.formats.roles import HEADERS, find_roles, names_label, names_row, plain
+from tceem_avalanche.formats.tables.cells import Column
+from tceem_avalanche.formats.tables.csv_files import Header
+from tceem_avalanche.formats.tables.sheet import Columns, Sheet
+from tceem_avalanche.formats.tables.table_files import read_sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_PATH = {"path": ("path", "file|filename|filepath|image|imagepath|imgpath|img|imagefile")}
+_IRIS = {"x": ("x|irisx",), "y": ("y|irisy",), "radius": ("radius|irisradius|r",)}
 _DESCRIPTION = {
     **HEADERS,
     "domain": (*HEADERS["domain"], "task"),
-    "split": (*HEADERS["split"], "set|partition"),
     "attack_type": ("attacktype", "attack|type|pai"),
 }
-#: With more columns, and no image where the first row says, a file is taken for a table.
+#: With more columns, rows that name an image are taken for a table of its features.
 _WIDEST_GUESSED = 16
 _HEADERLESS = ["split", "label", "path", "x", "y", "radius"]
 
 
-def names_paths(header: list[str]) -> bool:
-    return any(plain(cell) in "|".join(PATH_HEADERS).split("|") for cell in header)
+def open_rows(source: Path | DataFrame, roles: ColumnRoles = UNSTATED) -> Sheet:
+    """A file or DataFrame that may be a manifest or a table."""
+    stated = {column_key(header) for _, header in roles.stated}
+
+    def has_label(cells: list[str]) -> bool:
+        if roles.label is not None:
+            return len(cells) > 1 and column_key(str(roles.label)) in map(column_key, cells)
+        return names_label(cells) and not _is_headerless_row(cells)
+
+    def amended(header: Header) -> Header:
+        if not _is_headerless_row(header.names):
+            return header
+        return replace(header, names=_HEADERLESS, skipped=header.skipped - 1)
+
+    def as_text(header: str) -> bool:
+        return column_key(header) in stated or names_row(header) or _names_paths([header])
+
+    tests = has_label, _names_paths, lambda c: _is_headerless_row(c) or (len(c) > 2 and all(c))
+    return read_sheet(source, tests, as_text, amended)
 
 
-def is_headerless_row(cells: list[str]) -> bool:
+def _names_paths(header: list[str]) -> bool:
+    return any(plain(cell) in "|".join(_PATH["path"]).split("|") for cell in header)
+
+
+def _is_headerless_row(cells: list[str]) -> bool:
     """Either sign is enough: a first row with a slip in it must not pass for a title."""
-    if len(cells) < 3 or names_paths(cells):
+    if len(cells) < 3 or _names_paths(cells):
         return False
     return bool(IMAGE_ENDING.search(cells[2]) or (split_name(cells[0]) and "/" in cells[2]))
 
 
-def is_manifest(file: Path) -> bool:
-    """Whether a CSV file lists images. A table of numbers may name the files behind them."""
-    sheet = find_header(file, lambda c: names_paths(c) or is_headerless_row(c) or names_label(c))
-    if sheet is None or not names_paths(sheet.header):
-        return sheet is not None and not names_label(sheet.header)
-    position = find_roles(sheet.header, str(file), {"path": PATH_HEADERS})["path"]
-    if plain(sheet.header[position]) == "path" or not (row := next(sheet.rows(), None)):
-        return True
-    path = (sheet.cells(row[1]) + [""] * position)[position]
-    is_likely = not path or (IMAGE_ENDING.search(path) and len(sheet.header) <= _WIDEST_GUESSED)
-    return bool(is_likely) or holds_image(_located(file.parent, path))
+def image_column(sheet: Sheet, roles: ColumnRoles = UNSTATED, is_sure: bool = False) -> str | None:
+    """The header of the column that lists images, if `sheet` is a manifest and not a table.
+
+    A table of numbers may name the files behind them. `is_sure` rules that out.
+    """
+    taken = {header for _, header in stated_headers(sheet.headers, sheet.name, roles)}
+    first = {
+        header: _cell(series.iloc[0]) if len(series) else ""
+        for header, (_, series) in zip(sheet.headers, sheet.frame.items(), strict=True)
+        if header not in taken and not IMAGE_ENDING.search(header)
+    }
+    usual = find_roles(list(first), sheet.name, _PATH).get("path")
+    described = find_roles(list(first), sheet.name, _DESCRIPTION).values()
+    is_narrow = len(sheet.headers) <= _WIDEST_GUESSED
+    is_sure |= len(first.keys() - described) == 1
+
+    def is_image(header: str, must_exist: bool) -> bool:
+        if not isinstance(cell := first[header], str):
+            return True
+        is_named = bool(IMAGE_ENDING.search(cell))
+        return (is_named and not must_exist) or holds_image(_located(sheet.folder, cell))
+
+    if usual and sheet.is_text:
+        is_plain = plain(usual) == "path" or not first[usual]
+        if is_plain or is_image(usual, not (is_narrow or is_sure)):
+            return usual
+    if is_narrow or is_sure:
+        found = [header for header in first if is_image(header, must_exist=not is_sure)]
+        if len(found) > 1 and usual not in found:
+            raise TceemError(
+                f"In {sheet.name}, both {found[0]!r} and {found[1]!r} list images. Head the right "
+                "one 'path'."
+            )
+        return usual if usual in found else next(iter(found), None)
+    return None
 
 
-def read_manifest(file: Path, labelled: bool = True) -> list[Record]:
-    """The rows of `file`, with paths taken relative to its folder."""
-    sheet = _sheet(file)
-    roles = find_roles(sheet.header, str(file), _PLACE | _DESCRIPTION if labelled else _PLACE)
-    if labelled and "label" not in roles:
-        raise TceemError(f"{file} has no label column. Add one with the header 'label'.")
-    width, places, rows = len(sheet.header), [], []
-    for number, text in sheet.rows():
-        places.append(f"{file.name}, row {number}")
-        rows.append((sheet.cells(text) + [""] * width)[:width])
-    if not rows:
-        raise TceemError(f"{file} lists no images. Add a row for each.")
-    columns = list(zip(*rows, strict=True))
-    cells = {role: list(columns[position]) for role, position in roles.items()}
-    if labelled and "split" not in roles:
-        taken = {position for role, position in roles.items() if role != "attack_type"}
-        rest = {name: columns[i] for i, name in enumerate(sheet.header) if i not in taken}
-        if found := split_column(rest, str(file)):
-            cells["split"] = found[1]
-            if "attack_type" in roles and sheet.header[roles["attack_type"]] == found[0]:
-                del cells["attack_type"]
-    described = checked_roles({r: cells[r] for r in _DESCRIPTION if r in cells}, places.__getitem__)
-    records = []
-    for row, place in enumerate(places):
-        if not (path := cells["path"][row]):
+def _cell(value: object) -> object:
+    """An image in memory, or the text of a path. That is empty for any other value."""
+    if isinstance(value, str | os.PathLike):
+        return str(os.fspath(value)).strip()
+    return value if is_content(value) else ""
+
+
+def read_manifest(source: Path | DataFrame, labelled: bool = True) -> list[ImageEntry]:
+    """The images that `source` lists. Paths are relative to its folder, or to the working one."""
+    sheet = open_rows(source)
+    if (header := image_column(sheet, is_sure=True)) is None:
+        raise TceemError(
+            f"{sheet.name} has no column 'path', nor another that lists images. Add one."
+        )
+    if labelled:
+        return labelled_entries(sheet, header)[0]
+    return _entries(sheet, sheet.columns(), header, ())
+
+
+def labelled_entries(
+    sheet: Sheet, header: str, roles: ColumnRoles = UNSTATED, labels: Column | None = None
+) -> tuple[list[ImageEntry], Description]:
+    """The images in the column `header`, and what the other columns, or `labels`, say of them."""
+    table = sheet.columns()
+    found = describe(table, roles, _DESCRIPTION, labels, without=[header], is_table=False)
+    entries = _entries(sheet, table, header, [*found.headers.values(), *found.ignored])
+    if set(found.categories) - {found.headers.get("label")}:
+        raise TceemError(f"{sheet.name} lists images, which have no categories. Leave them out.")
+    return [
+        replace(entry, **{role: cells[row] for role, cells in found.cells.items()})
+        for row, entry in enumerate(entries)
+    ], found
+
+
+def _entries(sheet: Sheet, table: Columns, header: str, taken: Collection[str]) -> list[ImageEntry]:
+    if not len(sheet.lines):
+        raise TceemError(f"{sheet.name} lists no images. Add a row for each.")
+    irises, entries = _irises(table, [h for h in table.by_name if h not in taken]), []
+    for row, value in enumerate(sheet.frame.iloc[:, sheet.headers.index(header)]):
+        place = table.place(row)
+        if is_content(value):
+            entries.append(ImageEntry(Path(header), iris=irises[row], row=place, content=value))
+        elif text := str(_cell(value)):
+            entries.append(ImageEntry(_located(sheet.folder, text), iris=irises[row], row=place))
+        else:
             raise TceemError(f"{place} has no path. Fill it in, or remove the row.")
-        iris = _iris([cells[n][row] if n in cells else "" for n in ("x", "y", "radius")], place)
-        names = {role: column[row] for role, column in described.items()}
-        records.append(Record(_located(file.parent, path), **names, iris=iris, row=place))
-    return records
+    return entries
 
 
 def _located(folder: Path, text: str) -> Path:
     """macOS takes an accent and its letter for the same name whether they are joined or not."""
     text = text.replace("\\", "/")
     forms = () if text.isascii() else (text, normalize("NFC", text), normalize("NFD", text))
-    return folder / next((form for form in forms if (folder / form).exists()), text)
+    return folder / next((form for form in forms if os.path.exists(folder / form)), text)
 
 
-def _sheet(file: Path) -> Sheet:
-    if file.stat().st_size > MAX_BYTES:
-        raise TceemError(f"{file} is larger than the limit for a manifest, 1 GiB. Split it.")
-    sheet = find_header(file, lambda cells: names_paths(cells) or is_headerless_row(cells))
-    if sheet is None:
+def _irises(table: Columns, headers: list[str]) -> list[Iris | None]:
+    roles, absent = (
+        find_roles(headers, table.name, _IRIS),
+        Column(np.full(len(table.lines), np.nan)),
+    )
+    columns = [table.by_name[roles[name]] if name in roles else absent for name in _IRIS]
+    values, is_text = (
+        np.column_stack(part) for part in zip(*(c.numbers() for c in columns), strict=True)
+    )
+    is_absent = (np.isnan(values) & ~is_text).all(1)
+    is_sound = np.isfinite(values).all(1) & (values[:, 2] > 0)
+    if not (is_absent | is_sound).all():
+        row = int((is_absent | is_sound).argmin())
+        given = [column.texts([row])[0] for column in columns]
         raise TceemError(
-            f"Found no header in {file}. It needs the columns path and label, and may have domain, "
-            "split, subject, attack_type, x, y and radius; or no header and split,label,path."
+            f"{table.place(row)} has the iris x, y and radius {given}. Give three numbers in "
+            "pixels, or none."
         )
-    if names_paths(sheet.header):
-        return sheet
-    return replace(sheet, header=_HEADERLESS, skipped=sheet.skipped - 1)
-
-
-def _iris(values: list[str], row: str) -> Iris | None:
-    if all(map(is_missing, values)):
-        return None
-    try:
-        x, y, radius = (float(value.replace(",", ".")) for value in values)
-    except ValueError:
-        x = y = radius = math.nan
-    if not (radius > 0 and math.isfinite(x + y + radius)):
-        raise TceemError(
-            f"{row} has the iris x, y and radius {values}. Give three numbers in pixels, or none."
-        )
-    return x, y, radius
+    return [tuple(iris) if ok else None for iris, ok in zip(values.tolist(), is_sound, strict=True)]

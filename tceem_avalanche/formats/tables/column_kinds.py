@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tceem_avalanche.formats.roles import names_identifier, names_subject, plain
-from tceem_avalanche.formats.tables.cells import Column, is_ambiguous
-from tceem_avalanche.formats.tables.table_files import Columns, ambiguity
+from tceem_avalanche.formats.records import name_key
+from tceem_avalanche.formats.roles import is_missing, names_identifier, names_subject, plain
+from tceem_avalanche.formats.tables.cells import BLANKS, Column, ambiguity, is_ambiguous
+from tceem_avalanche.formats.tables.sheet import Columns
 
 NUMBER, CATEGORY = "number", "category"
 IDENTIFIER, DATE, LABEL_AGAIN = "an identifier or free text", "a date or time", "the label again"
@@ -38,45 +39,51 @@ class Kind(NamedTuple):
 
 
 def kind_of(header: str, table: Columns, labels: np.ndarray) -> Kind:
-    """`labels` has a number for each row's class."""
-    column, count = table.by_name[header], len(labels)
+    """What a column is whose role nobody has stated. `labels` has a number for each row's class."""
+    column, count, name = table.by_name[header], len(labels), plain(header)
     if names_subject(header):
         return Kind(IDENTIFIER)
-    if re.search("label|target|class|^y$", header.casefold()):
-        codes, texts = column.categories()
-        if 1 < len(texts) == labels.max() + 1 == len(np.unique(codes * count + labels)):
-            return Kind(LABEL_AGAIN)
-    numbers, is_text = column.numbers()
-    if _MOMENT.fullmatch(name := plain(header)) or (_TIME.fullmatch(name) and _rises(numbers)):
+    if re.search("label|target|class|^y$", header.casefold()) and _is_label_again(column, labels):
+        return Kind(LABEL_AGAIN)
+    is_date = column.times is not None and column.times.dtype.kind == "M"
+    if (
+        is_date
+        or _MOMENT.fullmatch(name)
+        or (_TIME.fullmatch(name) and _rises(column.numbers()[0]))
+    ):
         return Kind(DATE)
-    if _REMARK.fullmatch(name) and (is_text.any() or np.isnan(numbers).all()):
+    if _REMARK.fullmatch(name) and (column.has_text or column.is_empty()):
         return Kind(IDENTIFIER)
     if _holds_codes(header, column):
         distinct = len(np.unique(column.values))
         if distinct > 0.9 * count:
             return Kind(IDENTIFIER)
-        if column.distinct is None or distinct > _FEW_VALUES:
-            doubt = (
-                f"In {table.name}, {header!r} looks like an identifier that rows share. Head it "
-                "'subject' if those rows belong together, give it a header that says what it "
-                "measures, or remove it."
-            )
-            return Kind(CATEGORY, doubt * (distinct > _FEW_VALUES))
-        return Kind(CATEGORY)
-    if is_text.any():
-        return _kind_of_text(header, table, is_text)
-    if _counts_rows(column, numbers):
+        doubt = (
+            f"In {table.name}, {header!r} looks like an identifier that rows share. Name it with "
+            "--subject if those rows belong together, with --categories if it is an input, or "
+            "with --ignore."
+        )
+        return Kind(CATEGORY, doubt * (distinct > _FEW_VALUES and not column.is_category))
+    if column.has_text:
+        return _kind_of_text(header, table)
+    if _counts_rows(column):
         return Kind(
             NUMBER,
-            f"In {table.name}, {header!r} numbers the rows, as an identifier does. Remove it, or "
-            "end its header in _id. If it is a measurement, write it with a decimal point.",
+            f"In {table.name}, {header!r} numbers the rows, as an identifier does. Name it with "
+            "--ignore. If it is a measurement, write it with a decimal point.",
         )
-    return Kind(NUMBER)
+    return Kind(value_kind(header, column))
 
 
 def value_kind(header: str, column: Column) -> str:
     """Whether a column that is known to be an input holds numbers or categories."""
-    return CATEGORY if _holds_codes(header, column) or column.numbers()[1].any() else NUMBER
+    is_category = column.is_category or column.has_text or _holds_codes(header, column)
+    return CATEGORY if is_category else NUMBER
+
+
+def _is_label_again(column: Column, labels: np.ndarray) -> bool:
+    codes, classes = np.unique(column.values, return_inverse=True)[1], labels.max() + 1
+    return bool(1 < codes.max() + 1 == classes == len(np.unique(codes * classes + labels)))
 
 
 def _holds_codes(header: str, column: Column) -> bool:
@@ -84,12 +91,13 @@ def _holds_codes(header: str, column: Column) -> bool:
     return names_identifier(header) and not any(map(_FRACTION.fullmatch, column.texts(slice(100))))
 
 
-def _counts_rows(column: Column, numbers: np.ndarray) -> bool:
+def _counts_rows(column: Column) -> bool:
     """Whole numbers that rise from row to row, or are so dense that measured ones would repeat."""
     if column.distinct is not None or column.values.dtype.kind == "f":
         return False
-    is_dense = len(numbers) >= _ENOUGH_ROWS and np.ptp(numbers) < 2 * len(numbers)
-    return _rises(numbers) or bool(is_dense and len(np.unique(numbers)) == len(numbers))
+    numbers, count = column.numbers()[0], len(column.values)
+    is_dense = count >= _ENOUGH_ROWS and count - 1 <= np.ptp(numbers) < 2 * count
+    return _rises(numbers) or bool(is_dense and len(np.unique(numbers)) == count)
 
 
 def _rises(numbers: np.ndarray) -> bool:
@@ -97,23 +105,28 @@ def _rises(numbers: np.ndarray) -> bool:
     return len(numbers) >= _ENOUGH_ROWS and bool((numbers[1:] > numbers[:-1]).mean() > 0.9)
 
 
-def _kind_of_text(header: str, table: Columns, is_text: np.ndarray) -> Kind:
-    codes, texts = table.by_name[header].categories()
-    filled = np.bincount(codes) * np.array([bool(text) for text in texts])
-    distinct = set(texts) - {""}
-    sample = (
-        list(distinct) if len(distinct) < 1000 else list(filter(None, texts))[:: len(texts) // 500]
-    )
+def _kind_of_text(header: str, table: Columns) -> Kind:
+    column = table.by_name[header]
+    codes, texts = column.coded()
+    is_filled = np.array([not (text in BLANKS or is_missing(text)) for text in texts])
+    distinct = [text for text, filled in zip(texts, is_filled, strict=True) if filled]
+    sample = set(map(name_key, distinct[:: 1 + len(distinct) // 1000]))
     if 2 * sum(bool(_DATE.fullmatch(text)) for text in sample) > len(sample):
         return Kind(DATE)
     numerals = sum(bool(_DRESSED_NUMBER.fullmatch(text)) for text in sample)
     has_marks = any(re.fullmatch(r"\D?[0-9]*[.,][0-9].*", text) for text in sample)
-    if 2 * numerals > len(sample) and (numerals > 10 or has_marks):
-        row = int(is_text.argmax())
-        (cell,) = table.by_name[header].texts([row])
-        return Kind(NUMBER, f"{table.place(row)} {not_a_number(header, cell)}")
-    is_distinct = len(distinct) >= _ENOUGH_ROWS and len(distinct) > 0.9 * filled.sum()
+    if 2 * numerals > len(sample) and (numerals > 10 or has_marks) and not column.is_category:
+        return Kind(NUMBER, text_among_numbers(header, table))
+    is_distinct = len(distinct) >= _ENOUGH_ROWS and len(distinct) > 0.9 * is_filled[codes].sum()
     return Kind(IDENTIFIER if is_distinct else CATEGORY)
+
+
+def text_among_numbers(header: str, table: Columns) -> str:
+    """The complaint about the first text in a column that has some."""
+    column = table.by_name[header]
+    row = int(column.numbers()[1].argmax())
+    fault = not_a_number(header, column.texts([row])[0])
+    return f"{table.place(row)} {fault} If it is a category, name it with --categories."
 
 
 def not_a_number(header: str, cell: str) -> str:

@@ -1,161 +1,135 @@
-"""Reading a table's columns from a CSV file, a Parquet file or a DataFrame."""
+"""Reading rows from a CSV file, a workbook, Parquet or a DataFrame."""
 
+import gzip
 import io
-import re
-import warnings
-from array import array
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+import os
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeIs
 
 import numpy as np
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.records import clean_name
-from tceem_avalanche.formats.roles import HEADERS, names_identifier, plain
-from tceem_avalanche.formats.sheets import Sheet, find_header
-from tceem_avalanche.formats.tables.cells import BLANKS, Column, decimal_mark, is_ambiguous
+from tceem_avalanche.formats.tables.csv_files import CsvFile, Header, HeaderTest
+from tceem_avalanche.formats.tables.sheet import Sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 MAX_BYTES = 2**32
-_SAMPLED_CELLS = 20_000
-_ROLE = re.compile("|".join(pattern for patterns in HEADERS.values() for pattern in patterns))
+_PARQUET = ".parquet", ".parq", ".pq"
+_WORKBOOK = ".xlsx", ".xlsm"
+_TEXT = ".csv", ".tsv", ".txt"
 
 
-@dataclass(frozen=True, eq=False)
-class Columns:
-    """A whole table."""
-
-    name: str
-    by_name: dict[str, Column]
-    #: The number by which the user finds each row.
-    lines: np.ndarray
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, row {self.lines[row]}"
-
-
-def is_frame(value: object) -> bool:
+def is_frame(value: object) -> TypeIs[DataFrame]:
     """Whether `value` is a pandas DataFrame, told without importing pandas."""
     return hasattr(value, "iloc") and hasattr(value, "columns")
 
 
-def is_parquet(file: Path) -> bool:
-    return file.suffix.lower() in (".parquet", ".parq", ".pq")
+def is_parquet(path: Path) -> bool:
+    """Whether it is a Parquet file, or a folder of such files with or without partitions."""
+    if not path.is_dir():
+        return path.suffix.lower() in _PARQUET
+    for _, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if name[0] not in "._"]
+        if files := [name for name in files if name[0] not in "._"]:
+            is_leaf = all("=" in name for name in folders)
+            return is_leaf and all(name.lower().endswith(_PARQUET) for name in files)
+    return False
 
 
-def read_columns(source: Any, is_header: Callable[[list[str]], bool]) -> Columns:
-    """`source` is a path or a DataFrame. In a CSV file, `is_header` finds the header."""
-    if is_frame(source):
-        return _columns("The DataFrame", source, np.arange(len(source)))
-    if not source.is_file():
-        raise TceemError(f"There is no table at {source}. Give a CSV or Parquet file.")
+def names_sheet(path: Path) -> bool:
+    """Whether `path` is named as a file of rows is."""
+    return path.name.lower().removesuffix(".gz").endswith(_TEXT + _WORKBOOK) or is_parquet(path)
+
+
+def read_sheet(
+    source: Path | DataFrame,
+    tests: Sequence[HeaderTest],
+    as_text: Callable[[str], bool],
+    amended: Callable[[Header], Header] = lambda header: header,
+) -> Sheet:
+    """The rows of a file or a DataFrame. The other arguments concern CSV files and workbooks.
+
+    Parameters
+    ----------
+    tests : each may find the header, the first before the others. Otherwise the header is the
+        first line that is filled.
+    as_text : whether the column with this header is kept as it is written.
+    amended : gives the header to use for the one that was found.
+    """
+    if not isinstance(source, Path):
+        return _typed("The DataFrame", source, np.arange(len(source)), Path())
+    if not source.is_file() and not is_parquet(source):
+        raise TceemError(f"There is no table at {source}. Give a CSV, Excel or Parquet file.")
     if source.stat().st_size > MAX_BYTES:
         raise TceemError(f"{source} is larger than the limit for a table, 4 GiB. Split it.")
-    if not is_parquet(source):
-        sheet = find_header(source, is_header) or find_header(source, lambda c: all(c[1:] or [""]))
-        if sheet is None:
-            raise TceemError(f"Found no header in {source}. Name the columns in its first row.")
-        return _csv(sheet)
+    if is_parquet(source):
+        return _parquet(source)
+    try:
+        file, header = _with_header(source, [*tests, lambda cells: all(cells[1:] or [""]), any])
+        return file.read(amended(header), as_text)
+    except (UnicodeError, gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise TceemError(f"Cannot read {source} ({error}). Save it as CSV in UTF-8.") from None
+
+
+def _with_header(path: Path, tests: Sequence[HeaderTest]) -> tuple[CsvFile, Header]:
+    """The file, or the one sheet of a workbook, that has the header."""
+    if path.suffix.lower() in _WORKBOOK:
+        files = _workbook(path)
+    else:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        files = {"": CsvFile(path, partial(opener, path, "rb"))}
+    for test in tests:
+        found = {name: header for name, f in files.items() if (header := f.find_header(test))}
+        if len(found) > 1:
+            first, second, *_ = found
+            raise TceemError(
+                f"In {path}, both {first!r} and {second!r} hold a table. Save the right sheet as a "
+                "file of its own, or put all rows on one sheet."
+            )
+        for name, header in found.items():
+            if any(r"\x" in cell for cell in header.names):  # as clean_name shows control codes
+                raise TceemError(f"{path} is not text. Save it as CSV, .xlsx or Parquet.")
+            return files[name], header
+    raise TceemError(f"Found no header in {path}. Name the columns in its first row.")
+
+
+def _workbook(path: Path) -> dict[str, CsvFile]:
+    """Each sheet as CSV text, so that titles, comments and empty rows are skipped alike."""
     import pandas as pd
 
     try:
-        frame = pd.read_parquet(source)
-    except (ValueError, OSError) as error:
-        raise TceemError(f"Cannot read {source} as Parquet ({error}). Save it again.") from None
-    return _columns(source.name, frame, np.arange(len(frame)) + 1)
+        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+    except Exception as error:  # a damaged file raises errors of zipfile, XML and openpyxl
+        raise TceemError(f"Cannot read {path} as a workbook ({error}). Save it again.") from None
+    files = {}
+    for name, frame in sheets.items():
+        cells = frame.map(lambda cell: cell.replace("\n", " ") if isinstance(cell, str) else cell)
+        text = cells.to_csv(header=False, index=False).encode()
+        files[name] = CsvFile(path, partial(io.BytesIO, text))
+    return files
 
 
-def _columns(name: str, frame: Any, lines: np.ndarray, mark: str | None = None) -> Columns:
-    if not len(frame):
-        raise TceemError(f"{name} has no rows below its header. Add some.")
-    by_name = {}
-    # A named index is a column, unless it only repeats one.
-    if levels := [n for n in frame.index.names if n is not None and n not in frame.columns]:
-        frame = frame.reset_index(levels)
-    for position, (header, series) in enumerate(frame.items()):
-        try:
-            column = Column.of(series, mark)
-        except TypeError, NotImplementedError:
-            raise TceemError(
-                f"In {name}, the cells of {header!r} hold several values. Give each a column."
-            ) from None
-        if (header := clean_name(str(header))) or any(column.texts()):
-            by_name[header or f"Unnamed: {position}"] = column
-    counts = Counter(clean_name(str(header)) for header in frame.columns)
-    if twice := [header for header, count in counts.items() if header and count > 1]:
-        raise TceemError(f"{name} has two columns named {twice[0]!r}. Rename or remove one.")
-    return Columns(name, by_name, lines)
-
-
-def _csv(sheet: Sheet) -> Columns:
+def _parquet(path: Path) -> Sheet:
     import pandas as pd
+    from pyarrow import ArrowException, dataset
 
-    width, mark, lines = len(sheet.header), _mark(sheet), array("q")
-    named = [
-        i for i, h in enumerate(sheet.header) if _ROLE.fullmatch(plain(h)) or names_identifier(h)
-    ]
-    blanks = [*BLANKS, "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "?"]
     try:
-        with warnings.catch_warnings(action="ignore"):  # of columns with both numbers and text
-            frame = pd.read_csv(
-                _Joined(_rows(sheet, lines, keep_blank=not named)),
-                sep=sheet.separator,
-                names=range(width),
-                usecols=range(width),
-                index_col=False,
-                skipinitialspace=True,
-                decimal=mark or ".",
-                dtype=dict.fromkeys(named, "category"),
-                keep_default_na=False,
-                na_values={i: blanks for i in range(width) if i not in named},
-            )
-    except pd.errors.ParserError:
-        frame = ()
-    if len(frame) != len(lines):
-        raise TceemError(f"{sheet.file} has a double quote that is not closed. Close or remove it.")
-    return _columns(sheet.file.name, frame.set_axis(sheet.header, axis=1), np.array(lines), mark)
+        # By default, the numbers in the folders' names would come as declared categories.
+        frame = pd.read_parquet(path, partitioning=dataset.partitioning(flavor="hive"))
+    except (ArrowException, ValueError, OSError) as error:
+        raise TceemError(f"Cannot read {path} as Parquet ({error}). Save it again.") from None
+    return _typed(path.name, frame, np.arange(len(frame)) + 1, path.parent)
 
 
-def _mark(sheet: Sheet) -> str | None:
-    """The decimal mark that the first rows show."""
-    rows = islice(sheet.rows(), max(20, _SAMPLED_CELLS // len(sheet.header)))
-    cells = {clean_name(cell): number for number, text in rows for cell in sheet.cells(text)}
-    mark = decimal_mark(cells)
-    # Semicolons come from places where a point groups thousands.
-    if not mark and sheet.separator == ";" and (cell := next(filter(is_ambiguous, cells), None)):
-        raise TceemError(f"{sheet.file.name}, row {cells[cell]} {ambiguity(cell)}")
-    return mark
-
-
-def ambiguity(cell: str) -> str:
-    return (
-        f"has {cell}, whose mark may be a decimal one or group thousands. Save the table with "
-        "commas between the columns, decimal points and no grouping."
-    )
-
-
-def _rows(sheet: Sheet, lines: array, keep_blank: bool) -> Iterator[str]:
-    """The text of each row, whose line number is appended to `lines`."""
-    width, separator = len(sheet.header), sheet.separator
-    named = max(position for position, header in enumerate(sheet.header, 1) if header)
-    for number, text in sheet.rows(keep_blank):
-        if (cells := text.count(separator) + 1) < named and any(sheet.cells(text)):
-            raise TceemError(
-                f"{sheet.file.name}, row {number} has {cells} of {named} cells, so it is unclear "
-                "which are missing. Complete the row, or remove it."
-            )
-        lines.append(number)
-        yield text.rstrip("\n") + separator * (width - cells) + "\n"
-
-
-class _Joined(io.TextIOBase):
-    """Lines as a file, so that pandas parses the rows that `Sheet` has checked."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self._lines = lines
-
-    def read(self, size: int | None = None) -> str:
-        return "".join(islice(self._lines, 256))
+def _typed(name: str, frame: DataFrame, lines: np.ndarray, folder: Path) -> Sheet:
+    """A named index is a column, unless it only repeats one."""
+    levels = [n for n in frame.index.names if n is not None and n not in frame.columns]
+    sheet = Sheet(name, frame.reset_index(levels) if levels else frame, lines, folder)
+    return replace(sheet, index=tuple(clean_name(str(level)) for level in levels))

@@ -1,34 +1,31 @@
 """How the rows of a table become a model's inputs."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import name_key, natural_order
+from tceem_avalanche.formats.records import column_key, column_order, quoted
+from tceem_avalanche.formats.roles import names_row
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY, NUMBER, not_a_number
 from tceem_avalanche.formats.tables.number_range import LARGEST_INPUT
-from tceem_avalanche.formats.tables.table_files import Columns, read_columns
+from tceem_avalanche.formats.tables.sheet import Columns
+from tceem_avalanche.formats.tables.table_files import read_sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 CATEGORY_WIDTH = 16
 #: One input: its "name" and "kind", and what else `TableFormat` describes.
 type ColumnSpec = Mapping[str, Any]
-
-
-def column_key(header: str) -> str:
-    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name_key(header))
-
-
-def column_order(header: str) -> tuple[list[str | int], str]:
-    return natural_order(column_key(header)), header
 
 
 def category_code(text: str) -> np.ndarray:
@@ -43,7 +40,8 @@ class TableFormat:
 
     A number goes in as it is, and as NaN if it is missing. One that float32 cannot hold has an
     "offset" and a "scale", and goes in as (value - offset) / scale. A category goes in as its
-    `category_code`. Nothing else is learned from the data.
+    `category_code`. It is "exact" if its values need that, as `Column.categories` says. Nothing
+    else is learned from the data.
 
     Each record has the format of its own rows, and a model has the `union` of those. There a name
     may stand several times, such as with two offsets.
@@ -52,10 +50,12 @@ class TableFormat:
     ----------
     columns : the inputs.
     empty : the names of the columns that held no value. They give no input.
+    label_type : str or float, if the labels were given so and their names do not show it.
     """
 
     columns: Sequence[ColumnSpec]
     empty: Sequence[str] = ()
+    label_type: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "empty", tuple(self.empty))
@@ -77,6 +77,7 @@ class TableFormat:
         return cls(
             [{**specs[key], "name": names[key[0]]} for key in order],
             sorted(empty, key=column_order),
+            max((one.label_type for one in formats), default=""),  # text holds any label
         )
 
     def positions_in(self, wider: TableFormat) -> list[int]:
@@ -93,8 +94,9 @@ class TableFormat:
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        empty = {"empty": list(self.empty)} if self.empty else {}
-        return {"columns": [dict(column) for column in self.columns], **empty}
+        others = {"empty": list(self.empty), "label_type": self.label_type}
+        columns = [dict(column) for column in self.columns]
+        return {"columns": columns} | {key: value for key, value in others.items() if value}
 
     @property
     def described(self) -> dict[str, Any]:
@@ -115,10 +117,24 @@ class TableFormat:
         """With the empty columns."""
         return sorted([*self.names, *self.empty], key=column_order)
 
-    def open(self, source: Any) -> Columns:
+    @property
+    def summary(self) -> str:
+        """Such as "2 numbers ('x', 'y') and 1 category ('site')"."""
+        parts = []
+        for kind, plural in (NUMBER, "numbers"), (CATEGORY, "categories"):
+            if names := dict.fromkeys(c["name"] for c in self.columns if c["kind"] == kind):
+                parts.append(f"{len(names)} {plural if len(names) > 1 else kind} ({quoted(names)})")
+        return " and ".join(parts)
+
+    def open(self, source: Path | DataFrame) -> Columns:
         """A path or a DataFrame that has all these columns, and perhaps others."""
         keys = set(map(column_key, self.names))
-        table = read_columns(source, lambda cells: bool(keys.intersection(map(column_key, cells))))
+        exact = {column_key(spec["name"]) for spec in self.columns if spec.get("exact")}
+        table = read_sheet(
+            source,
+            [lambda cells: not keys.isdisjoint(map(column_key, cells))],
+            lambda header: names_row(header) or column_key(header) in exact,
+        ).table()
         self.headers_in(table)
         return table
 
@@ -142,6 +158,7 @@ class TableFormat:
                 "cells where a value is unknown."
                 + (f" Its other columns are {quoted(sorted(others))}." if others else "")
             )
+        table.require_readable(found.values())
         return found
 
     def encode(self, table: Columns, rows: np.ndarray) -> tuple[Tensor, dict[int, str]]:
@@ -178,7 +195,7 @@ class TableFormat:
 def encoded(spec: ColumnSpec, column: Column, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One input of these rows as float32 (n, width), and the positions of those it cannot take."""
     if spec["kind"] == CATEGORY:
-        codes, texts = column.categories(rows)
+        codes, texts = column.categories(rows, spec.get("exact", False))
         return np.array(list(map(category_code, texts)), np.float32)[codes], rows[:0]
     numbers, is_text = column.numbers(rows)
     numbers = (numbers - spec.get("offset", 0)) / spec.get("scale", 1)
@@ -191,8 +208,8 @@ def _width(spec: ColumnSpec) -> int:
     return CATEGORY_WIDTH if spec["kind"] == CATEGORY else 1
 
 
-def _encoding(spec: ColumnSpec) -> tuple[str, float, float]:
-    return spec["kind"], spec.get("offset", 0), spec.get("scale", 1)
+def _encoding(spec: ColumnSpec) -> tuple[str, float, float, bool]:
+    return spec["kind"], spec.get("offset", 0), spec.get("scale", 1), spec.get("exact", False)
 
 
 def _column_identity(formats: Iterable[TableFormat]) -> Callable[[str], str]:
@@ -204,9 +221,3 @@ def _column_identity(formats: Iterable[TableFormat]) -> Callable[[str], str]:
 
 def _too_large(header: str, cell: str) -> str:
     return f"has {cell} under {header!r}, which is too large. Correct it, or leave it empty."
-
-
-def quoted(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
