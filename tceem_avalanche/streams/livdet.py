@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from tceem_avalanche.errors import TceemError, TceemWarning, listed
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.folders import folder_domain, image_files
 from tceem_avalanche.formats.images.manifest import read_manifest
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, with_pad_labels
-from tceem_avalanche.formats.records import TEST, TRAIN, Record, clean_name, split_name, words
+from tceem_avalanche.formats.records import TEST, TRAIN, clean_name, split_name, words
 from tceem_avalanche.options import Count, Names
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream
@@ -77,7 +78,7 @@ def _name(path: Path) -> str:
     return clean_name(path.stem if path.is_file() else path.resolve().name)
 
 
-def _read_domain(path: Path, name: str) -> list[Record]:
+def _read_domain(path: Path, name: str) -> list[ImageEntry]:
     if not path.exists():
         raise TceemError(f"There is no file or folder {path}. Check the path.")
     if path.is_dir():
@@ -85,11 +86,11 @@ def _read_domain(path: Path, name: str) -> list[Record]:
     return [replace(record, domain=name) for record in read_manifest(path)]
 
 
-def _training_set(path: Path, name: str, attacks: Names) -> list[Record]:
+def _training_set(path: Path, name: str, attacks: Names) -> list[ImageEntry]:
     """All of a set that has no split, else its training part."""
     is_post_mortem = "postmortem" in "".join(words(_name(path)))
     if is_post_mortem and path.is_dir():
-        records = [Record(file, "post-mortem", name) for file in image_files(path)]
+        records = [ImageEntry(file, "post-mortem", name) for file in image_files(path)]
     else:
         records = _read_domain(path, name)
     records = [replace(r, split=TRAIN) for r in records if r.split in ("", TRAIN)]
@@ -101,7 +102,7 @@ def _training_set(path: Path, name: str, attacks: Names) -> list[Record]:
     return records
 
 
-def _read_subset(root: Path, name: str) -> list[Record]:
+def _read_subset(root: Path, name: str) -> list[ImageEntry]:
     entries = sorted(root.iterdir()) if root.is_dir() else []
     matches = [entry for entry in entries if "".join(words(entry.stem)) == name.replace("-", "")]
     manifests = [entry for entry in matches if entry.suffix.lower() == ".csv"]
@@ -121,11 +122,11 @@ def _read_subset(root: Path, name: str) -> list[Record]:
                 f"Cannot place {file}. Warsaw's images lie in train, test-known and test-unknown, "
                 "with REAL or PRNT as the second field of the name. Otherwise, use a manifest."
             )
-        records.append(Record(file, fields[1], name, split))
+        records.append(ImageEntry(file, fields[1], name, split))
     return records
 
 
-def _compare_counts(records: list[Record], name: str) -> None:
+def _compare_counts(records: list[ImageEntry], name: str) -> None:
     counts, published = Counter((r.split, r.label) for r in records), PUBLISHED_COUNTS[name]
     differences = []
     for split in dict.fromkeys([*published, *(record.split for record in records)]):

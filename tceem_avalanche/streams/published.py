@@ -12,9 +12,10 @@ from torchvision import datasets
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.folders import folder_domain
 from tceem_avalanche.formats.labelled import Labelled
-from tceem_avalanche.formats.records import TEST, TRAIN, Record, natural_order, words
+from tceem_avalanche.formats.records import TEST, TRAIN, natural_order, words
 from tceem_avalanche.options import Count, Index
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream
@@ -61,7 +62,9 @@ def domainnet(data_dir: Path, root: Path | None = None, size: Count | None = Non
         for split in TRAIN, TEST:
             listing = _found(root, f"{domain}_{split}.txt", layout).read_text(encoding="utf-8-sig")
             files = (Path(line.split()[0]) for line in listing.splitlines() if line.strip())
-            records += [Record(images / file, file.parent.name, domain, split) for file in files]
+            records += [
+                ImageEntry(images / file, file.parent.name, domain, split) for file in files
+            ]
     return _stream(records, size)
 
 
@@ -114,6 +117,6 @@ def _found(root: Path, name: str, layout: str) -> Path:
     raise TceemError(f"Found no {name} in {root}. Name a folder with :root=PATH that has {layout}.")
 
 
-def _stream(records: list[Record], size: int | None) -> Stream:
+def _stream(records: list[ImageEntry], size: int | None) -> Stream:
     data = Labelled.of_images(records)
     return stream_of(data, sorted(data.classes, key=natural_order), size)
