@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.files import FilePath
 from tceem_avalanche.formats.arrays import ArrayRows, as_tensor
 from tceem_avalanche.formats.column_roles import UNSTATED, ColumnRoles
 from tceem_avalanche.formats.description import require_classes, role_cells
 from tceem_avalanche.formats.image_list import ImageList
-from tceem_avalanche.formats.images.entry import given_images
+from tceem_avalanche.formats.images.entry import Content, given_images
 from tceem_avalanche.formats.images.folders import folder_domain, folder_domains, repeated_folders
 from tceem_avalanche.formats.images.manifest import image_column, labelled_entries, open_rows
 from tceem_avalanche.formats.label_types import hidden_type
@@ -29,9 +28,10 @@ from tceem_avalanche.formats.tables.table_files import is_frame, is_parquet
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-#: What the verbs take: a folder, a file or a DataFrame; or, beside labels, any inputs.
-type Data = str | PathLike[str] | DataFrame | Tensor | np.ndarray | Sequence[object]
-type Labels = ArrayLike | Tensor
+#: A folder, a manifest, a table as a file or a DataFrame, an array, or a list of images.
+type Data = FilePath | DataFrame | np.ndarray | Tensor | Sequence[FilePath | Content]
+#: The class of each input, for data that does not hold its labels.
+type Labels = Sequence[str | int | float] | Series | np.ndarray | Tensor
 #: The same as the readers take it.
 type Origin = Path | DataFrame | tuple[Data, Labels]
 
