@@ -76,6 +76,7 @@ class Samples:
     digest : gives a digest of the inputs, under which the cache may keep features on disk.
     held_out : other samples of the same task, which `split` then returns.
     groups : a number per sample. Those with equal numbers stay on one side of a split.
+    weights : how much each sample counts in training, (n,), if not all alike.
     """
 
     #: Where fitted models' answers about them are kept, if anywhere.
@@ -92,10 +93,12 @@ class Samples:
         digest: Callable[[], str] | None = None,
         held_out: Samples | None = None,
         groups: Tensor | None = None,
+        weights: Tensor | None = None,
     ) -> None:
         self.device = torch.device(device or getattr(inputs, "device", "cpu"))
         self.held_out, self.groups = held_out, groups
         self._labels = None if labels is None else labels.to(self.device)
+        self.weights = None if weights is None else weights.to(self.device)
         self._cache, self.key, self._digest = cache, key, digest
         self._memo: dict[Hashable, Any] = {}
         #: The samples are the `_rows` of `_inputs`, or all of them.
@@ -205,7 +208,9 @@ class Samples:
         return hashlib.sha256(f"{name} {self._digest()}".encode()).hexdigest()
 
     def with_inputs(self, inputs: Tensor) -> Samples:
-        return Samples(inputs, self._labels, held_out=self.held_out, groups=self.groups)
+        return Samples(
+            inputs, self._labels, held_out=self.held_out, groups=self.groups, weights=self.weights
+        )
 
     def with_features(self, extractor: Extractor, features: Tensor) -> Self:
         """These samples, for which `extractor` is taken to give `features`."""
@@ -247,6 +252,7 @@ class Samples:
         )
         part._labels = None if self._labels is None else self._labels[rows]
         part.groups = None if self.groups is None else self.groups[rows]
+        part.weights = None if self.weights is None else self.weights[rows]
         part._cache, part._memo, part.held_out = None, {}, None
         return part
 
@@ -273,7 +279,7 @@ class Samples:
 
     def unlabelled(self) -> Self:
         view = copy.copy(self)
-        view._labels = view.held_out = view.groups = None
+        view._labels = view.held_out = view.groups = view.weights = None
         return view
 
 
