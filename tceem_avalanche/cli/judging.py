@@ -6,6 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tceem_avalanche.cli.arguments import Confidence, Device, Familiarity, Force, Margin, Model
+from tceem_avalanche.cli.column_roles import (
+    Categories,
+    DomainColumn,
+    Ignore,
+    Label,
+    Subject,
+    Weight,
+    headers_in,
+)
 from tceem_avalanche.cli.early import importing, require_models, require_paths, require_reports
 from tceem_avalanche.cli.printing import echo, print_tables
 from tceem_avalanche.errors import TceemError
@@ -31,6 +40,12 @@ def evaluate(
     min_familiarity: Familiarity = 0.0,
     device: Device = "cpu",
     force: Force = False,
+    label: Label = None,
+    domain_column: DomainColumn = None,
+    subject: Subject = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    categories: Categories = None,
 ) -> None:
     """Score MODEL on the test part of DATA, or on all of it if it has no split."""
     require_models(model)
@@ -53,6 +68,12 @@ def evaluate(
         min_confidence=min_confidence,
         min_margin=min_margin,
         min_familiarity=min_familiarity,
+        label=label,
+        domain_column=domain_column,
+        subject=subject,
+        weight=weight,
+        ignore=headers_in(ignore),
+        categories=headers_in(categories),
     )
     print_tables(evaluation_tables(result))
     if json is not None:
@@ -72,11 +93,18 @@ def threshold(
         bool, Option("--pooled", help="One threshold for all domains, from all their samples.")
     ] = False,
     remove: Annotated[bool, Option("--remove", help="Pick the likeliest class again.")] = False,
+    label: Label = None,
+    domain_column: DomainColumn = None,
+    subject: Subject = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    categories: Categories = None,
 ) -> None:
     """Set each domain of MODEL to a rate of false alarms, on held-out DATA."""
     require_models(model)
     if remove:
-        if pooled or (data, false_alarm_rate, alarm, normal, domain) != (None,) * 5:
+        roles = label, domain_column, subject, weight, ignore, categories
+        if pooled or any(roles) or (data, false_alarm_rate, alarm, normal, domain) != (None,) * 5:
             raise TceemError("--remove takes all thresholds away. Give it MODEL and nothing else.")
         with importing():
             from tceem_avalanche.verbs.thresholds import remove_thresholds
@@ -100,5 +128,11 @@ def threshold(
         normal=normal,
         domain=domain,
         pooled=pooled,
+        label=label,
+        domain_column=domain_column,
+        subject=subject,
+        weight=weight,
+        ignore=headers_in(ignore),
+        categories=headers_in(categories),
     )
     echo(result)

@@ -23,6 +23,7 @@ from tceem_avalanche.files import (
     require_writable,
     writing_text,
 )
+from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.report.evaluation import evaluation_tables
@@ -91,6 +92,12 @@ def evaluate(
     min_confidence: float = 0.0,
     min_margin: float = 0.0,
     min_familiarity: float = 0.0,
+    label: str | None = None,
+    domain_column: str | None = None,
+    subject: str | None = None,
+    weight: str | None = None,
+    ignore: str | Sequence[str] = (),
+    categories: str | Sequence[str] = (),
 ) -> Evaluation:
     """Score `model` on the test part of `data`, or on all of it if it has no split.
 
@@ -103,8 +110,11 @@ def evaluate(
     normal : the class that is no alarm. Every other one is, also one that the model lacks.
     min_confidence, min_margin, min_familiarity : as for `predict`. An input below one of them
         counts as rejected.
+    label, domain_column, subject, weight, ignore, categories : the roles of a table's columns, as
+        for `learn`. Every row counts once here, whatever its weight.
     """
-    tested, left_out = evaluation_data(as_data(data, labels), domain)
+    roles = ColumnRoles(label, domain_column, subject, weight, ignore, categories)
+    tested, left_out = evaluation_data(as_data(data, labels), domain, roles=roles)
     ensemble = opened(model)
     number = normal_class(ensemble, normal, alarm)
     answers = Answers.of(
@@ -129,7 +139,7 @@ def evaluate(
     alarms = [name for other, name in enumerate(answers.classes) if number not in (other, None)]
     parts = {name: answers.domain == place for place, name in enumerate(answers.domains)}
     mistakes, images = _mistakes(answers, tested)
-    files = [r.path for part in tested.values() for r in getattr(part.inputs, "records", ())]
+    files = [r.path for part in tested.values() for r in getattr(part.inputs, "entries", ())]
     return Evaluation(
         overall=_scores(answers, answers.domain >= 0, number),
         domains={name: _scores(answers, rows, number) for name, rows in parts.items()},

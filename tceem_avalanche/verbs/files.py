@@ -1,31 +1,19 @@
 """Opening what a verb is given, and changing a saved model one writer at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.files import FilePath, located, remove_leftovers, require_model
+from tceem_avalanche.formats.reading import Data, Labels
 from tceem_avalanche.progress import console
-
-if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-    from PIL import Image
-    from torch import Tensor
 
 #: An ensemble, or the path of a saved one.
 type Model = ExpertEnsemble | FilePath
-#: A folder, a manifest, a table as a file or a DataFrame, an array, or a list of images.
-type Data = (
-    FilePath | pd.DataFrame | np.ndarray | Tensor | Sequence[FilePath | Image.Image | np.ndarray]
-)
-#: The class of each input, for data that does not hold its labels.
-type Labels = Sequence[str | int | float] | pd.Series | np.ndarray | Tensor
 
 
 def opened(model: Model) -> ExpertEnsemble:

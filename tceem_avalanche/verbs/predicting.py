@@ -27,7 +27,7 @@ def predict(
     Parameters
     ----------
     model : an `ExpertEnsemble`, or the path of a saved one.
-    inputs : a path, a list of paths, a DataFrame or an array.
+    inputs : a path, a DataFrame, an array, or a list of paths or images.
     probabilities : adds a column with each class's probability.
     min_confidence : abstain below this probability of being right.
     min_margin : abstain below these log-odds of the best domain against the second.

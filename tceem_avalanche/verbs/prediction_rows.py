@@ -3,7 +3,6 @@
 import csv
 import math
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -21,6 +20,7 @@ from tceem_avalanche.files import (
     writing_text,
 )
 from tceem_avalanche.formats.input_format import input_format
+from tceem_avalanche.formats.label_types import in_given_type
 from tceem_avalanche.formats.unlabelled import Batch, Unlabelled, unlabelled_batches
 from tceem_avalanche.progress import track
 from tceem_avalanche.verbs.files import Data
@@ -89,8 +89,7 @@ def prediction_frame(
 ) -> pd.DataFrame:
     """The rows of `write_predictions` as a DataFrame, with the index of a DataFrame that is given.
 
-    `inputs` is a path, a list of paths, a DataFrame or an array. Labels are integers if the names
-    of all classes are.
+    Labels have the type in which they were given.
     """
     import pandas as pd
 
@@ -104,9 +103,8 @@ def prediction_frame(
     ]
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
     frame = pd.DataFrame(rows, inputs.index if isinstance(inputs, pd.DataFrame) else None, header)
-    if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in names_of(ensemble.records)):
-        labels = pd.to_numeric(frame["label"], errors="coerce")
-        frame["label"] = labels.astype("Int64" if labels.hasnans else "int64")
+    hidden = ensemble.preprocessing.get("label_type", "")
+    frame["label"] = in_given_type(frame["label"], names_of(ensemble.records), hidden)
     return frame
 
 

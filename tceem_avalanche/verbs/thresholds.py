@@ -1,6 +1,7 @@
 """Setting a model to a rate of false alarms."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -15,6 +16,7 @@ from tceem_avalanche.ensemble.operating_point import (
 )
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning, listed, unknown_name
+from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.reading import evaluation_data
 from tceem_avalanche.formats.records import VALIDATION, name_key
 from tceem_avalanche.options import require_share
@@ -85,6 +87,12 @@ def threshold(
     normal: str | None = None,
     domain: str | None = None,
     pooled: bool = False,
+    label: str | None = None,
+    domain_column: str | None = None,
+    subject: str | None = None,
+    weight: str | None = None,
+    ignore: str | Sequence[str] = (),
+    categories: str | Sequence[str] = (),
 ) -> Thresholds:
     """Give each domain the threshold at which it raises false alarms at this rate.
 
@@ -99,9 +107,12 @@ def threshold(
     domain : takes all of `data` as this domain of the model.
     pooled : sets one threshold for all domains, from all samples. The rate then holds for a mix of
         domains like that of `data`, and not in each.
+    label, domain_column, subject, weight, ignore, categories : the roles of a table's columns, as
+        for `learn`. Every row counts once here, whatever its weight.
     """
+    roles = ColumnRoles(label, domain_column, subject, weight, ignore, categories)
     require_share(false_alarm_rate, "false-alarm rate")
-    held_out, _ = evaluation_data(as_data(data, labels), domain, part=VALIDATION)
+    held_out, _ = evaluation_data(as_data(data, labels), domain, VALIDATION, roles)
     with editing(model) as ensemble:
         records, names = ensemble.records, names_of(ensemble.records)
         if ensemble.num_classes != 2:
