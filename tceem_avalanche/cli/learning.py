@@ -11,9 +11,18 @@ from tceem_avalanche.cli.arguments import (
     Seed,
     names_in,
 )
+from tceem_avalanche.cli.column_roles import (
+    Categories,
+    DomainColumn,
+    Ignore,
+    Label,
+    Subject,
+    Weight,
+    headers_in,
+)
 from tceem_avalanche.cli.early import importing, require_parts, require_paths
 from tceem_avalanche.cli.printing import echo
-from tceem_avalanche.verbs.lesson import Lesson
+from tceem_avalanche.verbs.learn_options import LearnOptions
 
 
 def learn(
@@ -64,18 +73,27 @@ def learn(
     max_experts: Annotated[
         int | None, Option(min=1, help="Merge the closest experts beyond this number.")
     ] = None,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Treat a domain's classes as equally likely.")
+    ] = False,
     seed: Seed = 0,
     device: Device = "cpu",
+    label: Label = None,
+    domain_column: DomainColumn = None,
+    subject: Subject = None,
+    weight: Weight = None,
+    ignore: Ignore = None,
+    categories: Categories = None,
 ) -> None:
     """Create MODEL from DATA, or add DATA to it: as a new domain, or to top one up."""
     require_paths(data, checkpoint)
     require_parts("selectors", selector)
     require_parts("experts", expert)
-    lesson = Lesson(
+    options = LearnOptions(
         domain=domain,
         replace=replace,
         selector=selector,
-        expert=expert or Lesson.expert,
+        expert=expert or LearnOptions.expert,
         checkpoint=checkpoint,
         classes=names_in(classes),
         epochs=epochs,
@@ -85,11 +103,18 @@ def learn(
         skip_if_accuracy=skip_if_accuracy,
         skip_if_shift=skip_if_shift,
         max_experts=max_experts,
+        balanced=balanced,
         seed=seed,
         device=device,
+        label=label,
+        domain_column=domain_column,
+        subject=subject,
+        weight=weight,
+        ignore=headers_in(ignore),
+        categories=headers_in(categories),
     )
 
     with importing():
         from tceem_avalanche.verbs.learning import learn
 
-    echo(learn(model, data, **vars(lesson)))
+    echo(learn(model, data, **vars(options)))

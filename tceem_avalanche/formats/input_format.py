@@ -6,7 +6,8 @@ from typing import Any
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.image_format import ImageFormat
-from tceem_avalanche.formats.tables.table_format import TableFormat, column_key, quoted
+from tceem_avalanche.formats.records import column_key, quoted
+from tceem_avalanche.formats.tables.table_format import TableFormat
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,19 @@ def combined(first: Format, second: Format) -> Format:
         for shape in (first, second)
     )
     raise TceemError(f"One model takes {one}, and another {two}. Learn the data into one model.")
+
+
+def require_same_columns(first: TableFormat, second: TableFormat) -> None:
+    """Refuse to join two models of which one reads a column that the other has never seen."""
+    differing = []
+    for one, other in (first, second), (second, first):
+        keys = set(map(column_key, other.all_names))
+        differing += [name for name in one.names if column_key(name) not in keys]
+    if differing:
+        raise TceemError(
+            f"The models differ in the columns {quoted(differing)}, which one of them lacks. "
+            "Learn the data into one model."
+        )
 
 
 def _described(shape: Format) -> str:

@@ -1,11 +1,10 @@
-"""One image of a user's data, and the words that such data is described in."""
+"""The names in a user's data: of classes, domains, splits, columns and image files."""
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
@@ -27,24 +26,6 @@ _SPLITS = {
     "test-unknown": "(test)?unknown|u(nknown)?test",
 }
 _AFTER_SPLIT = "(set|data(set)?|split|images?|imgs?|files|samples)?[0-9]*"
-#: The iris's x, y and radius in pixels.
-Iris = tuple[float, float, float]
-
-
-@dataclass(frozen=True)
-class Record:
-    path: Path
-    label: str = ""
-    domain: str = ""
-    split: str = ""
-    subject: str = ""
-    attack_type: str = ""
-    iris: Iris | None = None
-    #: The manifest's file and row, for messages.
-    row: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.row}: {self.path}" if self.row else str(self.path)
 
 
 def words(text: str) -> list[str]:
@@ -98,6 +79,8 @@ def natural_order(name: str) -> list[str | int]:
 
 def clean_name(text: str) -> str:
     """A name from a file or folder, composed (NFC), evenly spaced and safe to print."""
+    if text.isascii() and text.isprintable():
+        return " ".join(text.split())
     visible = re.sub("[\0\u00ad\u200b\u200e\u200f\u2060\ufeff]", "", text)
     return printable(" ".join(unicodedata.normalize("NFC", visible).split()))
 
@@ -107,10 +90,27 @@ def name_key(name: str) -> str:
 
     >>> name_key("Cafe\u0301 ") == name_key("caf\u00e9"), name_key("1.0") == name_key("01")
     (True, True)
+    >>> name_key("1,000") == name_key("1")
+    False
     """
     text = unicodedata.normalize("NFKC", clean_name(name)).casefold().replace("\u2212", "-")
-    number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,]0+)?", text)
+    number = re.fullmatch(r"(?:\+|(-))?0*([0-9]+)(?:[.,](?!000$)0+)?", text)
     return number.expand(r"\1\2") if number else re.sub(r"(?<=[a-z]{2})\.$", "", text)
+
+
+def column_key(header: str) -> str:
+    """Equal for headers that differ as for `name_key`, or in what stands between their words."""
+    return re.sub(r"(?<=\w)[ _-]+(?=\w)", " ", name_key(header))
+
+
+def column_order(header: str) -> tuple[list[str | int], str]:
+    return natural_order(column_key(header)), header
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
 
 
 def one_spelling(names: Iterable[str]) -> dict[str, str]:
@@ -119,7 +119,35 @@ def one_spelling(names: Iterable[str]) -> dict[str, str]:
     return {name: first.setdefault(name_key(name), name) for name in dict.fromkeys(names)}
 
 
+def class_spelling(
+    known: Iterable[str], labels: Iterable[str], beside: Iterable[str] = ()
+) -> dict[str, str]:
+    """For each of one source's `labels`, the one of the `known` classes that it is, or itself.
+
+    Names that one source tells apart stay apart. `beside` are all its labels, if these are a part.
+    Across sources, names match by `name_key` where that leaves no doubt.
+
+    >>> class_spelling(["cat", "a"], ["Cat", "a", "A"])
+    {'Cat': 'cat', 'a': 'a', 'A': 'A'}
+    """
+    known, labels = list(known), list(dict.fromkeys(labels))
+    unclear = {name_key(n) for names in (known, labels, beside) for n in alike_names(names)}
+    by_key = {key: name for name in known if (key := name_key(name)) not in unclear}
+    return {label: by_key.get(name_key(label), label) for label in labels}
+
+
+def alike_names(names: Iterable[str]) -> list[str]:
+    """Those of the different `names` that share their `name_key` with another."""
+    keys = {name: name_key(name) for name in names}
+    uses = Counter(keys.values())
+    return sorted((name for name, key in keys.items() if uses[key] > 1), key=keys.__getitem__)
+
+
 def numbered(values: Iterable[Hashable]) -> np.ndarray:
     """0 for the first value and its equals, 1 for the next, and so on."""
+    if isinstance(values, np.ndarray) and len(values) > 100_000:  # worth the import
+        from pandas import factorize
+
+        return factorize(values)[0]
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(value, len(numbers)) for value in values], dtype=np.int64)

@@ -22,7 +22,9 @@ class KernelRidge(Component):
     def __init__(self, rows: Tensor, labels: Tensor, classes: int, spread: Tensor) -> None:
         variances, axes = torch.linalg.eigh(_floored(spread))
         metric = (axes * variances**-0.25) @ axes.T
-        self.metric = metric.contiguous() / _spread_of(rows @ metric) * defaults.KERNEL_SHARPNESS**0.5
+        self.metric = (
+            metric.contiguous() / _spread_of(rows @ metric) * defaults.KERNEL_SHARPNESS**0.5
+        )
         self.rows = rows @ self.metric
         system = self._kernel(self.rows)
         system.diagonal().add_(defaults.KERNEL_PENALTY * len(rows))

@@ -4,22 +4,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.files import located, remove_leftovers, require_model
+from tceem_avalanche.files import FilePath, located, remove_leftovers, require_model
+from tceem_avalanche.formats.reading import Data, Labels
 from tceem_avalanche.progress import console
 
-type Model = ExpertEnsemble | str | PathLike[str]
+#: An ensemble, or the path of a saved one.
+type Model = ExpertEnsemble | FilePath
 
 
 def opened(model: Model) -> ExpertEnsemble:
+    """The ensemble that `model` is, or that it names."""
     return model if isinstance(model, ExpertEnsemble) else ExpertEnsemble.load(model)
 
 
-def as_data(data: Any, labels: Any) -> Any:
+def paths_among(*given: object) -> list[Path]:
+    """Those of a verb's arguments that name a file. A folder stands for the model in it."""
+    return [located(one) for one in given if isinstance(one, str | PathLike)]
+
+
+def as_data(data: Data, labels: Labels | None) -> Data | tuple[Data, Labels]:
     """`data` as the readers take it: a path, a DataFrame, or inputs with their labels."""
     if labels is not None:
         return data, labels

@@ -3,25 +3,41 @@
 import csv
 import math
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
-from tceem_avalanche.errors import TceemError
-from tceem_avalanche.files import printable, replacing, require_not_among, spreadsheet_text
+from tceem_avalanche.files import (
+    PREDICTIONS,
+    printable,
+    require_writable,
+    spreadsheet_text,
+    writing_text,
+)
 from tceem_avalanche.formats.input_format import input_format
-from tceem_avalanche.formats.records import IMAGE_ENDING
-from tceem_avalanche.formats.tables.table_files import is_frame
-from tceem_avalanche.formats.unlabelled import Batch, unlabelled_batches
+from tceem_avalanche.formats.label_types import in_given_type
+from tceem_avalanche.formats.unlabelled import Batch, Unlabelled, unlabelled_batches
 from tceem_avalanche.progress import track
+from tceem_avalanche.verbs.files import Data
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 COLUMNS = ("label", "confidence", "domain", "abstained", "familiarity", "error")
+
+
+class PredictOptions(TypedDict, total=False):
+    """The arguments of `ExpertEnsemble.predict` that hold for each batch alike."""
+
+    min_confidence: float
+    min_margin: float
+    min_familiarity: float
+    tasks: Sequence[str] | None
 
 
 def write_predictions(
@@ -29,23 +45,22 @@ def write_predictions(
     inputs: Sequence[Path],
     out: Path | None,
     probabilities: bool = False,
-    **options: Any,
+    force: bool = False,
+    **options: Unpack[PredictOptions],
 ) -> int:
     """One row per input, to `out` or standard output. Returns how many could not be read.
 
-    `probabilities` adds a column for each class. `options` are those of `ExpertEnsemble.predict`.
+    `probabilities` adds a column for each class. `force` lets `out` replace a file of another kind.
     """
-    given = unlabelled_batches(inputs, input_format(ensemble.input_shape, ensemble.preprocessing))
+    given = batches_of(ensemble, inputs)
     if out is not None:
-        require_not_among(out, [*inputs, *given.files])
-        if IMAGE_ENDING.search(out.name):
-            raise TceemError(f"--out is the CSV to write, but {out} names an image. Name another.")
+        require_writable(out, PREDICTIONS, [*inputs, *given.files], force)
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
     batches = (
         given.batches if out is None else track(given.batches, "Classifying", given.batch_count)
     )
     failed, text = 0, lru_cache(1024)(lambda cell: spreadsheet_text(printable(str(cell))))
-    with _opened(out) as file:
+    with writing_text(out) if out else nullcontext(sys.stdout) as file:
         writer = csv.writer(file, lineterminator="\n")
         for number, batch in enumerate(batches):
             failed += sum(map(bool, batch.errors))
@@ -67,19 +82,18 @@ def write_predictions(
 
 
 def prediction_frame(
-    ensemble: ExpertEnsemble, inputs: Any, probabilities: bool = False, **options: Any
-) -> Any:
+    ensemble: ExpertEnsemble,
+    inputs: Data,
+    probabilities: bool = False,
+    **options: Unpack[PredictOptions],
+) -> pd.DataFrame:
     """The rows of `write_predictions` as a DataFrame, with the index of a DataFrame that is given.
 
-    `inputs` is a path, a list of paths, a DataFrame or an array. Labels are integers if the names
-    of all classes are.
+    Labels have the type in which they were given.
     """
     import pandas as pd
 
-    paths = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    are_paths = paths and all(isinstance(path, str | os.PathLike) for path in paths)
-    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
-    given = unlabelled_batches(list(map(Path, paths)) if are_paths else [inputs], shape)
+    given = batches_of(ensemble, inputs)
     rows = [
         [*name, *row]
         for batch in given.batches
@@ -88,24 +102,18 @@ def prediction_frame(
         )
     ]
     header = [*given.columns, *COLUMNS, *_probability_columns(ensemble, probabilities)]
-    frame = pd.DataFrame(rows, inputs.index if is_frame(inputs) else None, header)
-    if all(re.fullmatch("0|-?[1-9][0-9]{0,14}", name) for name in names_of(ensemble.records)):
-        labels = pd.to_numeric(frame["label"], errors="coerce")
-        frame["label"] = labels.astype("Int64" if labels.hasnans else "int64")
+    frame = pd.DataFrame(rows, inputs.index if isinstance(inputs, pd.DataFrame) else None, header)
+    hidden = ensemble.preprocessing.get("label_type", "")
+    frame["label"] = in_given_type(frame["label"], names_of(ensemble.records), hidden)
     return frame
 
 
-@contextmanager
-def _opened(out: Path | None) -> Iterator[TextIO]:
-    """A file keeps its old content unless the block ends well."""
-    if out is None:
-        yield sys.stdout
-    elif out.exists() and not out.is_file():  # a pipe or a device, which must not be replaced
-        with out.open("w", encoding="utf-8", newline="") as file:
-            yield file
-    else:
-        with replacing(out) as path, path.open("w", encoding="utf-8", newline="") as file:
-            yield file
+def batches_of(ensemble: ExpertEnsemble, inputs: Data) -> Unlabelled:
+    """`inputs`, to be read a batch at a time as `ensemble` takes them."""
+    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
+    shape = input_format(ensemble.input_shape, ensemble.preprocessing)
+    return unlabelled_batches(paths if paths and len(paths) == len(items) else [inputs], shape)
 
 
 def _number(value: float, form: str) -> str:
@@ -117,7 +125,7 @@ def _probability_columns(ensemble: ExpertEnsemble, wanted: bool) -> list[str]:
 
 
 def _rows(
-    ensemble: ExpertEnsemble, batch: Batch, probabilities: bool, options: dict[str, Any]
+    ensemble: ExpertEnsemble, batch: Batch, probabilities: bool, options: PredictOptions
 ) -> list[list[Any]]:
     """The values of `COLUMNS` for each input, and then its probabilities if they are wanted."""
     classes, names = names_of(ensemble.records), ensemble.task_names

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.overlap import tally
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.inputs import typed_for
@@ -18,6 +17,7 @@ from tceem_avalanche.experts.adapters import Adapted
 from tceem_avalanche.experts.architectures import DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.formats.fingerprints import Fingerprint, Recogniser
 from tceem_avalanche.formats.input_format import input_format, is_table
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
@@ -26,7 +26,7 @@ from tceem_avalanche.learning.experts import Expert, adopted
 from tceem_avalanche.learning.plain_loop import trained_in_plain_loop
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.verbs.answers import learners_of
-from tceem_avalanche.verbs.lesson import Lesson
+from tceem_avalanche.verbs.learn_options import LearnOptions
 
 
 @dataclass(frozen=True)
@@ -63,38 +63,41 @@ class LearnedDomain:
         return "\n".join([" ".join([*sentences, *self.notes]), *self.changes])
 
 
-def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -> LearnedDomain:
+def teach(
+    ensemble: ExpertEnsemble, name: str, data: Labelled, options: LearnOptions
+) -> LearnedDomain:
     """Give `ensemble` a record for `data`, if it needs one."""
-    before, origin = ensemble.records, data.digest
+    before, recogniser = ensemble.records, Recogniser(data)
     report = LearnedDomain(name, "known", len(data), data.inputs.noun)
-    if before.holds(name, origin):
+    stored = input_format(before.input_shape, before.preprocessing)
+    if any(recogniser.is_same(stored, t.origins) for t in before.tasks if t.name == name):
         return report
-    if name in learners_of(before, data):
+    if name in learners_of(before, recogniser):
         raise TceemError(
             f"{name} has learned many of these {data.inputs.noun} already, and they would count "
             "twice. Give only the new ones, or learn the domain anew from all with --replace."
         )
-    records, samples, outputs = _read(ensemble, data, lesson)
-    counted = tally(data.inputs.digests())
+    records, samples, outputs = _read(ensemble, data, options)
+    known_by = Fingerprint(data, input_format(samples.shape, records.preprocessing))
     draft = Draft(
         records,
         name,
         samples,
-        as_expert_factory(lesson.expert),
-        lesson.seed,
+        as_expert_factory(options.expert),
+        options.seed,
         is_table=is_table(records.preprocessing),
-        origins=(origin,),
-        tallies=() if counted is None else (counted,),
-        is_balanced=getattr(lesson, "balanced", False),
+        origins=(known_by.origin,),
+        tallies=known_by.tallies,
+        is_balanced=options.balanced,
     )
-    tests = (AccuracyAtLeast, lesson.skip_if_accuracy), (ShiftAtMost, lesson.skip_if_shift)
+    tests = (AccuracyAtLeast, options.skip_if_accuracy), (ShiftAtMost, options.skip_if_shift)
     if draft.is_served([test(level) for test, level in tests if level is not None]):
         return replace(report, outcome="served")
-    with seeded(lesson.seed, name):
+    with seeded(options.seed, name):
         draft.prepare()
-        expert = _expert(draft, outputs, lesson)
+        expert = _expert(draft, outputs, options)
     records = draft.joined(expert)
-    task, ensemble.records = records.tasks[-1], draft.capped(records, lesson.max_experts)
+    task, ensemble.records = records.tasks[-1], draft.capped(records, options.max_experts)
     return replace(
         report,
         outcome="topped up" if before.holder(name) else "learned",
@@ -106,34 +109,34 @@ def teach(ensemble: ExpertEnsemble, name: str, data: Labelled, lesson: Lesson) -
 
 
 def _read(
-    ensemble: ExpertEnsemble, data: Labelled, lesson: Lesson
+    ensemble: ExpertEnsemble, data: Labelled, options: LearnOptions
 ) -> tuple[TaskSet, Samples, list[int]]:
     """The records with this data's classes and format, its samples, and a checkpoint's classes."""
-    records, outputs = ensemble.records, lesson.classes
-    is_dnetpad = isinstance(as_expert_factory(lesson.expert), DNetPAD)
-    is_pad = is_dnetpad or data.looks_like_pad if lesson.pad is None else lesson.pad
+    records, outputs = ensemble.records, options.classes
+    is_dnetpad = isinstance(as_expert_factory(options.expert), DNetPAD)
+    is_pad = is_dnetpad or data.looks_like_pad if options.pad is None else options.pad
     is_new = not records.input_dtype  # which a model keeps when its only domain is replaced
     if (is_pad and is_new) or records.class_names == PAD_CLASSES:
         records, data = replace(records, class_names=list(PAD_CLASSES)), data.as_pad()
         outputs = list(map(pad_class, outputs or PAD_CLASSES))
     stored = None if is_new else input_format(records.input_shape, records.preprocessing)
-    shape = data.format_for(stored, lesson.size, colour=lesson.checkpoint is None)
+    shape = data.format_for(stored, options.size, colour=options.checkpoint is None)
     # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
     outputs = outputs or sorted(data.classes)
     records = replace(records, preprocessing=shape.preprocessing)
-    records, numbers = with_classes(records, [*data.classes, *outputs])
+    records, numbers = with_classes(records, data.classes, outputs, beside=data.source_classes)
     source = typed_for(records, data.source(shape, numbers))
     samples = source.samples(ensemble.device, Cache())
     return records, samples, [numbers[label] for label in outputs]
 
 
-def _expert(draft: Draft, outputs: list[int], lesson: Lesson) -> Expert:
-    if lesson.checkpoint is None:
-        given = Training(epochs=lesson.epochs) if lesson.epochs else Training()
+def _expert(draft: Draft, outputs: list[int], options: LearnOptions) -> Expert:
+    if options.checkpoint is None:
+        given = Training(epochs=options.epochs) if options.epochs else Training()
         return draft.train(lambda: trained_in_plain_loop(draft, given))
     architecture, count = draft.architecture, len(outputs)
     network = architecture(count, pretrained=False) if architecture else draft.factory(count)
-    load_weights(network, read_weights(lesson.checkpoint))
+    load_weights(network, read_weights(options.checkpoint))
     return adopted(network, draft.samples, outputs, architecture)
 
 

@@ -36,7 +36,7 @@ def test_photos_are_read_lazily_and_a_subject_stays_on_one_side(tmp_path):
     (tmp_path / "m.csv").write_text("\n".join(rows))
     stream = load(tmp_path / "m.csv")
     train, test = (
-        {r.subject for s in part.values() for r in s.inputs.records}
+        {r.subject for s in part.values() for r in s.inputs.entries}
         for part in (stream.train, stream.test)
     )
     assert (len(train), len(test), len(train | test)) == (8, 2, 10)
@@ -60,10 +60,10 @@ def test_a_wrong_layout_is_explained(tmp_path):
         load(write_images(tmp_path))
 
 
-def arranged(root, *folders):
-    """Two images of their own in each of `folders`."""
+def arranged(root, *folders, count=2):
+    """Images of their own in each of `folders`."""
     for seed, folder in enumerate(folders):
-        write_images(root / "new", ["x"], count=2, seed=seed)
+        write_images(root / "new", ["x"], count=count, seed=seed)
         (root / folder).parent.mkdir(parents=True, exist_ok=True)
         (root / "new/x").rename(root / folder)
     return root
@@ -89,7 +89,7 @@ def test_split_folders_go_by_many_names(train, test, classes, tmp_path):
     stream = load(tmp_path)
     assert (stream.classes, len(stream.train["a"]), len(stream.test["a"])) == (classes, 4, 4)
     (data,) = training_data(tmp_path / "a").values()
-    assert {record.path.parent for record in data.inputs.records} == {
+    assert {record.path.parent for record in data.inputs.entries} == {
         tmp_path / "a" / train.format(c) for c in classes
     }
 
@@ -152,14 +152,35 @@ def test_no_image_vanishes_for_its_ending(tmp_path):
         load(tmp_path)
 
 
-def test_names_that_look_alike_are_one(tmp_path):
+def test_domains_that_look_alike_are_one_but_classes_are_not(tmp_path, capsys):
     files = sorted(write_images(tmp_path).glob("*/*"))
-    labels = ["caf\u00e9", "1", "Cafe\u0301", "1.0", "None"]
+    labels = ["caf\u00e9", "1", "cafe\u0301 ", "1.0", "None"]
     rows = [f"{f},{labels[i % 5]},{['Studio', 'studio'][i // 10]}" for i, f in enumerate(files)]
     (tmp_path / "m.csv").write_text("\n".join(["path,label,domain", *rows]), encoding="utf-8")
     stream = load(tmp_path / "m.csv")
-    assert (list(stream.train), stream.classes) == (["Studio"], ["1", "caf\u00e9", "None"])
+    assert (list(stream.train), stream.classes) == (["Studio"], ["1", "1.0", "caf\u00e9", "None"])
+    assert "'1', '1.0' are different classes" in capsys.readouterr().err
     assert list(training_data(tmp_path / "m.csv")) == ["Studio"]
+
+
+def test_class_folders_side_by_side_stay_apart(tmp_path):
+    arranged(tmp_path / "d", "train/a", "train/B", "test/a", "test/b")
+    if (tmp_path / "d/train/A").exists():
+        pytest.skip("this file system ignores case")
+    arranged(tmp_path / "d", "train/A")
+    assert [name.casefold() for name in load(tmp_path).classes] == ["a", "a", "b"]
+
+
+def test_a_folder_that_only_wraps_the_images_is_no_class(tmp_path):
+    root = arranged(tmp_path / "zoo", "cat/images", "dog/images", "emu/Images", count=5)
+    stream = load(root)
+    assert (list(stream.train), stream.classes) == (["zoo"], ["cat", "dog", "emu"])
+    assert training_data(root)["zoo"].classes == ["cat", "dog", "emu"]
+
+
+def test_a_single_class_makes_no_stream(tmp_path):
+    with pytest.raises(TceemError, match="All images have the class 'good'"):
+        load(arranged(tmp_path, "north/good", "south/good"))
 
 
 def test_folder_names_become_printable(tmp_path):

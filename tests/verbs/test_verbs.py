@@ -170,7 +170,8 @@ def test_a_threshold_is_refused_on_data_that_was_partly_learned():
 
 
 def test_tiny_records_of_one_name_are_all_kept_by_combine():
-    parts = (learned(site("a", 1, classes=(name, name)), expert="none") for name in ("p", "q"))
+    options = {"expert": "none", "epochs": None}
+    parts = (learned(site("a", 1, classes=(name, name)), **options) for name in ("p", "q"))
     assert len(combine(*parts).tasks) == 2
 
 
@@ -268,8 +269,8 @@ def test_a_failure_in_a_later_domain_leaves_the_ensemble_as_it_was():
     with pytest.raises(TceemError, match="Cannot keep to 2"):
         learn(model, pd.concat([site("b", 30), site("c", 30)]), expert="none", max_experts=2)
     assert model.records is records
-    with pytest.raises(TceemError, match="Did you mean 'epochs'"):
-        learn(model, site("b", 30), epoch=3)
+    with pytest.raises(TceemError, match="epochs=0"):
+        learn(model, site("b", 30), epochs=0)
 
 
 def noise_table(rows):
