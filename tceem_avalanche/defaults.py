@@ -30,3 +30,6 @@ KERNEL_SHARPNESS = 0.6
 KERNEL_PENALTY = 1e-3
 #: The kernel's outputs become logits by a measured factor, which is at most this.
 KERNEL_GAIN = 16.0
+
+#: A group of a table's rows leans on its record's histograms as if this many rows had shown them.
+GROUP_PRIOR = 10.0

@@ -11,7 +11,7 @@ from tceem_avalanche.baselines.transformers import is_transformer
 from tceem_avalanche.bench.backbones import named
 from tceem_avalanche.bench.inputs import Inputs
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import MLP, Architecture, LinearHead
+from tceem_avalanche.experts.architectures import MLP, Architecture, LinearHead, Trees
 from tceem_avalanche.experts.modules import suited_to
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.backbone import timm_network
@@ -90,6 +90,8 @@ class BaselineBuilder:
         expert = expert.chosen_for(inputs.first)
         if named(expert) == "adapter":  # only our strategy trains those
             expert = LinearHead(expert.features or "timm")
+        if isinstance(expert, Trees):  # a baseline trains a network
+            expert = expert.perceptron()
         if isinstance(expert, MLP) and expert.features is None:
             inputs.remove_background()
         expert = expert.prepare(inputs.first)

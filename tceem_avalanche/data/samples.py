@@ -82,6 +82,10 @@ class Samples:
 
     #: Where fitted models' answers about them are kept, if anywhere.
     answers: KeptAnswers | None = None
+    #: If they are rows of a table: its `preprocessing`, which says what each column is.
+    table: dict[str, Any] | None = None
+    #: If their empty cells have been filled: the same rows before that.
+    _unfilled: Samples | None = None
 
     def __init__(
         self,
@@ -208,10 +212,23 @@ class Samples:
             return None
         return hashlib.sha256(f"{name} {self._digest()}".encode()).hexdigest()
 
-    def with_inputs(self, inputs: Tensor) -> Samples:
-        return Samples(
+    @property
+    def as_given(self) -> Samples:
+        """The samples with NaN in any empty cell that has been filled."""
+        return self if self._unfilled is None else self._unfilled
+
+    def with_inputs(self, inputs: Tensor, unfilled: Samples | None = None) -> Samples:
+        """These labels with other `inputs`, which may be those of `unfilled` with no gaps."""
+        twin = Samples(
             inputs, self._labels, held_out=self.held_out, groups=self.groups, weights=self.weights
         )
+        twin.table, twin._unfilled = self.table, unfilled
+        return twin
+
+    def columns(self, positions: Tensor) -> Samples:
+        """These rows of a table, with some of its columns."""
+        unfilled = None if self._unfilled is None else self._unfilled.columns(positions)
+        return self.with_inputs(self.inputs[:, positions], unfilled)
 
     def with_features(self, extractor: Extractor, features: Tensor) -> Self:
         """These samples, for which `extractor` is taken to give `features`."""
@@ -254,6 +271,7 @@ class Samples:
         part._labels = None if self._labels is None else self._labels[rows]
         part.groups = None if self.groups is None else self.groups[rows]
         part.weights = None if self.weights is None else self.weights[rows]
+        part._unfilled = None if self._unfilled is None else self._unfilled.subset(rows)
         part._cache, part._memo, part.held_out = None, {}, None
         return part
 
@@ -269,7 +287,7 @@ class Samples:
 
     def apart(self, size: int) -> Iterator[Samples]:
         """The inputs in parts, each of which holds only its own features unless they are known."""
-        if self._cache is not None or self._whole is not None or self._memo:
+        if self._memo or any(x is not None for x in (self._cache, self._whole, self._unfilled)):
             return self.chunks(size)
         return map(Samples, self.batches(min(size, max(1, 8 * BATCH_VALUES // self.first.numel()))))
 

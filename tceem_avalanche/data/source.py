@@ -54,7 +54,7 @@ class Source(Dataset[tuple[Tensor, int]]):
 
     def samples(self, device: torch.device | str, cache: Cache | None = None) -> Samples:
         key = Identity(self), getattr(self.inputs, "_version", 0)
-        return Samples(
+        samples = Samples(
             self.inputs,
             self.labels,
             device=device,
@@ -64,6 +64,8 @@ class Source(Dataset[tuple[Tensor, int]]):
             groups=self.groups,
             weights=self.weights,
         )
+        samples.table = self.preprocessing if "columns" in self.preprocessing else None
+        return samples
 
     def _digest(self) -> str:
         inputs = self.inputs

@@ -31,7 +31,15 @@ def combined(models: Mapping[str, TaskSet]) -> TaskSet:
 
 def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
     shapes = (input_format(one.input_shape, one.preprocessing) for one in (records, more))
-    records = replace(records, preprocessing=formats.combined(*shapes).preprocessing)
+    joint = formats.combined(*shapes).preprocessing
+    if (
+        more.preprocessing.get("columns") != records.preprocessing.get("columns")
+        and not records.has_own_formats
+    ):
+        raise TceemError(
+            "The models read their columns differently, which their selector or features cannot take. Learn the data into one model."
+        )
+    records = replace(records, preprocessing=joint)
     if records.class_names:
         records, numbers = with_classes(records, more.class_names)
         more = renumbered(more, [numbers[name] for name in more.class_names])

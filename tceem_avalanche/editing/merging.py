@@ -10,17 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.calibration import Calibration
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning, unknown_name
 from tceem_avalanche.experts.adapters import Adapted, Adapter
-from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.experts.architectures import Architecture, Trees
+from tceem_avalanche.experts.boosting import grown
+from tceem_avalanche.experts.forest import Forest
 from tceem_avalanche.experts.modules import (
     Head,
     as_one,
     freeze,
     input_layers,
+    logits_of,
     members_of,
     reading_floats,
     reads_floats,
@@ -33,6 +37,7 @@ from tceem_avalanche.selectors.merged import Merged
 RECIPES = ("statistics", "paper")
 _STEPS = 1000
 _BATCH = 64
+_TREE_ROWS = 20_000
 
 
 def merged(
@@ -59,13 +64,21 @@ def merged(
             stacklevel=2,
         )
     architecture = architecture.head() if isinstance(architecture, Adapter) else architecture
+    has_trees = all(isinstance(task.expert, Forest) and task.histograms for task in tasks)
+    if isinstance(architecture, Trees) and not (has_trees and recipe == "statistics"):
+        shape, architecture = architecture.shape, architecture.perceptron()
+        architecture.shape = shape
     if (make_student := make_student or architecture) is None:
         raise TceemError("These experts are of your own class. Pass its factory as expert.")
-    classes = torch.cat([task.classes for task in tasks]).unique()
+    classes, share = torch.cat([task.classes for task in tasks]).unique(), None
     with seeded(seed, name, "merge"):
-        student = make_student(len(classes)).to(classes.device)
-        shape = architecture.shape if architecture else records.input_shape
-        _distil(student, tasks, classes, shape, recipe)
+        if isinstance(architecture, Trees):
+            student: nn.Module = _distilled_trees(architecture, tasks)
+            share = sum((t.expert_share or 0) * t.size for t in tasks) / sum(t.size for t in tasks)
+        else:
+            student = make_student(len(classes)).to(classes.device)
+            shape = architecture.shape if architecture else records.input_shape
+            _distil(student, tasks, classes, shape, recipe)
     if reads_floats(members_of(tasks[0].expert)[0]):
         reading_floats(student)
 
@@ -96,6 +109,9 @@ def merged(
         in_domain=Merged(models, extractors, columns, len(seen), average=recipe == "paper"),
         calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
         sketches=[sketch for task in tasks for sketch in task.sketches],
+        expert_share=share or None,
+        table=tasks[0].table,
+        histograms=tuple(part for task in tasks for part in task.histograms),
         fillers=tuple(filler for task in tasks for filler in task.fillers),
         statistics=tuple(kept_statistics) * all(task.statistics for task in tasks),
         merged=tuple(alias for alias in aliases if alias != name),
@@ -155,6 +171,8 @@ def _require_mergeable(records: TaskSet, tasks: list[Task], name: str, recipe: s
     require_in_domain_models(records)
     if len({_backbone_key(task.architecture) for task in tasks}) > 1:
         raise TceemError("Only experts that read the same inputs or features can be merged.")
+    if len({str(task.table and task.table["columns"]) for task in tasks}) > 1:
+        raise TceemError("These domains read their columns differently, so they cannot be merged.")
     if recipe == "statistics" and not all(task.sketches for task in tasks):
         raise TceemError(
             "Experts that are trained in full on photos keep no input statistics. Merge them with "
@@ -168,6 +186,22 @@ def _backbone_key(architecture: Architecture | None) -> object:
 
 def _trainable_part(expert: nn.Module) -> nn.Module:
     return as_one([m.network if isinstance(m, Head) else m for m in members_of(expert)])
+
+
+def _distilled_trees(architecture: Trees, tasks: list[Task]) -> Forest:
+    """Trees on rows that are drawn from each task's histograms, and labelled by its expert."""
+    rows, labels = [], []
+    for task in tasks:
+        count = min(_TREE_ROWS, 5 * task.size) // len(task.histograms) + len(task.classes)
+        drawn = torch.cat([part.sample(count) for part in task.histograms])
+        shares = logits_of(task.expert, Samples(drawn)).softmax(1)
+        chosen = torch.multinomial(shares, 1)[:, 0]
+        # Each class gets its likeliest row once more, so that the student has an output for it.
+        rows += [drawn, drawn[shares.argmax(0)]]
+        labels += [task.classes[chosen], task.classes]
+    samples = Samples(torch.cat(rows), torch.cat(labels))
+    samples.table = tasks[0].table
+    return grown(*samples.split(), **architecture.settings)
 
 
 @torch.enable_grad()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples, require_finite
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.ensemble.missing import completed
+from tceem_avalanche.ensemble.tables import completed
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.arrays import as_tensor, in_colour
@@ -40,7 +40,7 @@ def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:
         )
         inputs = Samples(in_colour(inputs, records.input_shape), device=device)
     records.require_like_earlier(inputs)
-    return completed(inputs, records.fillers)
+    return completed(records, inputs)
 
 
 def typed_for(records: TaskSet, source: Source) -> Source:

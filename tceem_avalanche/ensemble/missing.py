@@ -13,6 +13,7 @@ from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.state import Component
 
 _ROWS, _RANK, _ROUNDS = 5000, 24, 12
+_REACH = 3
 
 
 class Filler(Component):
@@ -23,7 +24,7 @@ class Filler(Component):
 
     def __init__(self, samples: Samples) -> None:
         count = len(some := samples.at_most(_ROWS))
-        rows, empty = some.inputs, some.inputs.isnan()
+        rows, empty = tamed(some.inputs), some.inputs.isnan()
         self.missing = (empty.sum(0) + 0.5) / (count + 1)
         rows = concealed(rows.where(~empty, rows.nanmean(0).nan_to_num()), some.labels)
         self.mean, self.spread = rows.mean(0), rows.std(0, correction=0) * (rows != rows[0]).any(0)
@@ -66,24 +67,35 @@ def filled(rows: Tensor, fillers: Sequence[Filler]) -> Tensor:
     return rows.where(~empty, best)
 
 
-def completed(samples: Samples, fillers: Sequence[Filler]) -> Samples:
+def completed_by(filler: Filler, samples: Samples) -> Samples:
     """`samples` with their empty cells filled, or themselves if they have none."""
-    if not fillers or not (gaps := (rows := samples.inputs).isnan().any(1)).any():
+    if not (gaps := (rows := samples.inputs).isnan().any(1)).any():
         return samples
-    parts = [filled(part, fillers) for part in rows[gaps].split(8192)]
-    return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)))
+    parts = [filled(part, [filler]) for part in rows[gaps].split(8192)]
+    return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)), samples)
+
+
+def tamed(rows: Tensor) -> Tensor:
+    """With the values cut back that lie far outside the central 98% of their column.
+
+    One cell of -9999 would otherwise set its column's deviation.
+    """
+    levels = torch.tensor([0.01, 0.99])
+    low, high = rows.cpu().nanquantile(levels, 0, interpolation="nearest").to(rows.device)
+    reach = (_REACH * (high - low)).where(high > low, torch.inf)
+    return rows.clamp((low - reach).nan_to_num(-torch.inf), (high + reach).nan_to_num(torch.inf))
 
 
 @one_thread()
-def for_learning(samples: Samples, is_table: bool) -> tuple[Samples, list[Filler]]:
-    """A task's samples with no empty cell, and what fills those of new rows."""
-    if not is_table:
-        return samples, []
-    given = (~samples.inputs.isnan()).sum(0)
+def for_learning(samples: Samples) -> tuple[Samples, tuple[Filler, ...]]:
+    """A table's rows with no empty cell, and what fills those of new rows. Others pass."""
+    if not samples.table:
+        return samples, ()
+    given = len(samples) - samples.inputs.isnan().count_nonzero(0)
     # One or two values in an empty column would stand in its statistics as they are.
     if (are_lone := (given > 0) & (given < min(3, len(samples) / 2))).any():
         samples = samples.with_inputs(samples.inputs.masked_fill(are_lone, torch.nan))
-    fillers = [Filler(samples)]
-    samples = completed(samples, fillers)
-    samples.held_out = samples.held_out and completed(samples.held_out, fillers)
-    return samples, fillers
+    filler = Filler(samples)
+    samples = completed_by(filler, samples)
+    samples.held_out = samples.held_out and completed_by(filler, samples.held_out)
+    return samples, (filler,)

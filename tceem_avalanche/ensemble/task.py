@@ -1,6 +1,7 @@
 """The record of one task."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -10,6 +11,7 @@ from tceem_avalanche.ensemble.sketch import Sketch
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.readout import Statistics
+from tceem_avalanche.readout.histograms import Histograms
 from tceem_avalanche.selectors.base import InDomainModel
 from tceem_avalanche.state import Component
 
@@ -62,6 +64,9 @@ class Task(Component):
     statistics: tuple[tuple[str, Tensor, Statistics], ...] = ()
     #: Under the default selector, for an expert of the caller's own class.
     fallback: Fallback | None = None
+    #: For a table: the `preprocessing` of its own rows, and their histograms, which route.
+    table: dict[str, Any] | None = None
+    histograms: tuple[Histograms, ...] = ()
     #: For a table: what fills its empty cells. A merged task has one for each part.
     fillers: tuple[Filler, ...] = ()
     #: False in a file of format 1 or 2, whose tiny classes were not blurred.

@@ -14,7 +14,10 @@ from tceem_avalanche.ensemble.routing import Routing
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.errors import NotTrainedError, TceemError, unknown_name
 from tceem_avalanche.experts.objectives import Objective
+from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.state import Component
 
 
@@ -48,10 +51,26 @@ class TaskSet(Component):
         for name in "operating_point", "stale_thresholds":
             if (point := getattr(self, name)) and point.basis != self.basis:
                 object.__setattr__(self, name, None)
+        if self.tasks and all(tables := [task.table for task in self.tasks]):
+            # Like all else, a table model's format follows from its records.
+            whole = TableFormat.union(TableFormat(**table) for table in tables if table)
+            object.__setattr__(self, "preprocessing", whole.preprocessing)
+            object.__setattr__(self, "input_shape", whole.shape)
 
     @property
     def basis(self) -> list[tuple[str, int]]:
         return [(task.name, task.size) for task in self.tasks]
+
+    @property
+    def has_own_formats(self) -> bool:
+        """Whether records may read a table differently. No part that they share may be fitted."""
+        is_plain = type(self.features) in (Auto, Pixels)
+        return (
+            is_plain
+            and self.routing.per_task
+            and self.routing.selector.task_local
+            and self.objective is None
+        )
 
     @property
     def fillers(self) -> list[Filler]:

@@ -3,14 +3,16 @@
 import copy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
+from pydantic import Field
 from torch import nn
 
 from tceem_avalanche import registry
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.forest import Forest
 from tceem_avalanche.experts.modules import Head, InputLayer, Linear, Scale
 from tceem_avalanche.features.auto import input_kind
 from tceem_avalanche.features.backbone import (
@@ -22,8 +24,12 @@ from tceem_avalanche.features.backbone import (
 )
 from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.features.pretrained import backbone_among, in_unit_range
-from tceem_avalanche.options import Count, Index, signature_of
+from tceem_avalanche.options import Count, Index, NonNegative, Positive, signature_of
 from tceem_avalanche.state import Component
+
+#: A table has at most so many columns; wider rows are rather embeddings. On a table, a narrow
+#: network is as accurate as a wide one in a quarter of the time.
+_NARROW, _TABLE_HIDDEN = 256, 128
 
 
 class Architecture(Component):
@@ -146,6 +152,53 @@ class DNetPAD(Architecture):
         return nn.Sequential(Preprocess(self.size, 0.485, 0.229, grey=True), model)
 
 
+class Trees(Architecture):
+    """Gradient-boosted trees, for tables. They take empty cells and categories as they are.
+
+    Parameters
+    ----------
+    rounds : the most trees for each class. Fewer are kept if held-out rows gain nothing from more.
+    leaves, depth : the most that one tree has.
+    lr : the share of each tree's correction that is applied.
+    penalty : of the squared values of the leaves.
+    """
+
+    #: Set by the expert `auto`: a perceptron takes their place under options that need a network.
+    is_optional = False
+
+    def __init__(
+        self,
+        rounds: Count = 100,
+        leaves: Annotated[int, Field(ge=2)] = 31,
+        depth: Count = 10,
+        lr: Positive = 0.15,
+        penalty: NonNegative = 1.0,
+    ) -> None:
+        self.rounds, self.leaves, self.depth = rounds, leaves, depth
+        self.lr, self.penalty = lr, penalty
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """Under scikit-learn's names."""
+        sizes = {"max_iter": self.rounds, "max_leaf_nodes": self.leaves, "max_depth": self.depth}
+        return sizes | {"learning_rate": self.lr, "l2_regularization": self.penalty}
+
+    def prepare(self, samples: Samples) -> Architecture:
+        if len(samples.shape) != 1:
+            raise TceemError(
+                f"The expert trees takes rows of a table, and these inputs have the shape "
+                f"{samples.shape}. Use another expert, such as mlp."
+            )
+        return super().prepare(samples)
+
+    def network(self, outputs: int, pretrained: bool) -> nn.Module:
+        return Forest(outputs)
+
+    def perceptron(self) -> MLP:
+        """What stands in for them where there must be a network."""
+        return MLP(_TABLE_HIDDEN)
+
+
 class OwnExpert(Architecture):
     """The caller's ``(num_classes) -> nn.Module``, where a benchmark needs an architecture."""
 
@@ -158,7 +211,8 @@ class OwnExpert(Architecture):
 
 class AutoExpert(Architecture):
     """A head on `features`, or on the ensemble's backbone. Else it follows the input: a head on
-    frozen DINOv2-small for photos, and the MLP for the rest. A head gets adapters where they pay.
+    frozen DINOv2-small for photos, trees for a table of up to 256 columns, and the MLP for the
+    rest. A head gets adapters where they pay.
     """
 
     def __init__(self, features: str | Features | None = None) -> None:
@@ -171,8 +225,12 @@ class AutoExpert(Architecture):
 
     def chosen_for(self, samples: Samples) -> Architecture:
         if self.features is None and input_kind(samples.first.shape) != "photo":
-            # On a table, a narrow network is as accurate in a quarter of the time.
-            return MLP(128) if len(samples.shape) <= 1 and samples.first.numel() <= 256 else MLP()
+            if samples.table and len(samples.table["columns"]) <= _NARROW:
+                trees = Trees()
+                trees.is_optional = True
+                return trees
+            is_narrow = len(samples.shape) <= 1 and samples.first.numel() <= _NARROW
+            return MLP(_TABLE_HIDDEN) if is_narrow else MLP()
         head = LinearHead(self.features or "timm")
         head.tries_adapters = True
         return head

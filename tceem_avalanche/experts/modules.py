@@ -10,6 +10,7 @@ from tceem_avalanche.data.concealing import concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import one_thread, product
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.forest import Forest
 from tceem_avalanche.features.backbone import Preprocess
 from tceem_avalanche.features.base import Features, as_floats
 
@@ -108,7 +109,8 @@ def members_of(expert: nn.Module) -> list[nn.Module]:
 
 @torch.no_grad()
 def logits_of(expert: nn.Module, samples: Samples) -> Tensor:
-    if isinstance(expert, Head | Committee):  # these can use features that are known already
+    # These use features that are known already, or the cells as they were before any was filled.
+    if isinstance(expert, Head | Committee | Forest):
         return expert.read_samples(samples)
     return samples.map(expert).float()
 

@@ -61,21 +61,8 @@ def combined(first: Format, second: Format) -> Format:
     if first == second:
         return first
     if isinstance(first, TableFormat) and isinstance(second, TableFormat):
-        own, other = (
-            [
-                ({**column, "name": column_key(column["name"])}, column["name"])
-                for column in f.columns
-            ]
-            for f in (first, second)
-        )
-        if len(own) == len(other) and all(a[0] == b[0] for a, b in zip(own, other, strict=True)):
-            return first
-        shared = [a for a, _ in own if any(a == b for b, _ in other)]
-        differing = dict.fromkeys(name for column, name in own + other if column not in shared)
-        raise TceemError(
-            f"The models differ in the columns {quoted(differing)}: one lacks them, or reads them "
-            "otherwise. Learn the data into one model."
-        )
+        require_same_columns(first, second)
+        return TableFormat.union([first, second])
     if isinstance(first, ImageFormat) and isinstance(second, ImageFormat):
         ranges = {**second.ranges, **first.ranges}
         if replace(first, ranges=ranges) == replace(second, ranges={**ranges, **second.ranges}):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.routing import Scores
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.inference.derived import DerivedParts
 from tceem_avalanche.selectors.references import TASK_LABELS
@@ -38,9 +39,16 @@ class Batch:
         self.view = View(samples, None, [task.expert for task in records.tasks])
         if true_task is not None and TASK_LABELS in records.routing.selector.needs:
             self.view.true_task = records.positions([true_task])[-1]
+        #: The inputs as each record reads them.
+        self.views = [self.view] * len(parts.tasks)
+        if parts.columns:
+            self.views = [View(samples.columns(own)) for own in parts.columns]
         self.reading = None
         if parts.readout:
-            self.reading = parts.readout(self.view.using(parts.tasks[0].extractor, ()).features)
+            features = self.view.using(parts.tasks[0].extractor, ()).features
+            self.reading = parts.readout(
+                features if parts.common is None else features[:, parts.common]
+            )
         self.places = list(range(len(parts.tasks)))
         self.class_scores: dict[int, Tensor] | None = None
         self._rough = None
@@ -54,9 +62,14 @@ class Batch:
 
     @property
     def task_scores(self) -> Tensor:
-        """(n, T, 2): the selector's scores, and the clusters' log-probabilities, if any."""
-        clusters = self.reading.tasks.log() if self.reading else self.scores
-        return torch.stack([self.scores, clusters], 2)
+        """(n, T, 3): the selector's scores, and the clusters' and histograms' log-likelihoods.
+
+        Where one of them is absent, the one before stands in.
+        """
+        clusters = histograms = self.reading.tasks.log() if self.reading else self.scores
+        if self.parts.table_routing:
+            histograms = self.parts.table_routing([view.as_given.inputs for view in self.views])
+        return torch.stack([self.scores, clusters, histograms], 2)
 
     def expert_logits(self, wanted: Tensor) -> dict[int, Tensor]:
         """By place, (n, its classes). An expert runs where `wanted` (n, T), and is else 0."""
@@ -65,12 +78,14 @@ class Batch:
         for place in self.places:
             expert, width = self.parts.tasks[place].expert, len(self.parts.tasks[place].classes)
             if is_export or counts[place] == len(wanted):
-                found[place] = self.view.logits_of(expert)[:, :width] * wanted[:, place, None]
+                found[place] = (
+                    self.views[place].logits_of(expert)[:, :width] * wanted[:, place, None]
+                )
                 continue
             found[place] = self.scores.new_zeros(len(wanted), width)
             if counts[place]:
                 (rows,) = torch.where(wanted[:, place])
-                found[place][rows] = self.view.subset(rows).logits_of(expert)[:, :width]
+                found[place][rows] = self.views[place].subset(rows).logits_of(expert)[:, :width]
         return found
 
     def with_rough_scores(self, scores: Tensor) -> Tensor:
@@ -83,7 +98,14 @@ class Batch:
         return capped.where(unlisted, scores)
 
     def _score_all(self) -> Tensor:
-        found = self.records.routing.read(self.parts.every, self.parts.positions, self.view)
+        routing, parts = self.records.routing, self.parts
+        if parts.columns:
+            pairs = zip(parts.positions, self.views, strict=True)
+            each = [routing.read(parts.every, [position], view) for position, view in pairs]
+            classes = [own.classes[0] for own in each if own.classes]
+            found = Scores(torch.cat([own.tasks for own in each], 1), classes)
+        else:
+            found = routing.read(parts.every, parts.positions, self.view)
         self.class_scores = dict(enumerate(found.classes)) if found.classes else None
         return found.tasks
 

@@ -1,18 +1,21 @@
 """What follows from the records that answer, worked out once for each set of them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 
 from tceem_avalanche.ensemble.calibration import shared_temperature
+from tceem_avalanche.ensemble.tables import own_columns
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.inference.familiarity import Familiarities
 from tceem_avalanche.inference.frequencies import class_frequencies, expert_biases
 from tceem_avalanche.inference.shortlist import Shortlist
+from tceem_avalanche.inference.table_routing import TableRouting
 from tceem_avalanche.readout import Readout
+from tceem_avalanche.readout.pool import DomainStatistics
 from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.state import Component
 
@@ -56,23 +59,33 @@ class DerivedParts(Component):
 
         #: On a table the selector's scores depend on units, so tasks cannot be compared by them.
         self.is_table = is_columns(self.tasks[0].extractor, records.input_shape)
+        #: Where records read a table differently: each one's columns, and those that all have.
+        self.columns, self.common = own_columns(records, self.tasks), None
+        if self.columns:
+            self.shortlist = None
+            self.common = reduce(lambda a, b: a[torch.isin(a, b)], self.columns).sort().values
         is_complete = records.fusion.uses_readout and all(task.statistics for task in self.tasks)
         self.has_readout = is_complete and not all(task.is_adopted for task in self.tasks)
+        self.has_readout &= self.common is None or len(self.common) > 0
+        self.table_routing = None
+        if self.has_readout and self.is_table and len(self.tasks) > 1:
+            self.table_routing = TableRouting.among(self.tasks)
 
     @cached_property
     def readout(self) -> Readout | None:
         """Derived when it is first needed, unless a model file has brought it."""
         if not self.has_readout:
             return None
-        return Readout(
-            [
-                [
-                    (domain if domain in task.merged else task.name, task.seen[columns], kept)
-                    for domain, columns, kept in task.statistics
-                ]
-                for task in self.tasks
-            ]
-        )
+        return Readout([list(self._statistics(place)) for place in range(len(self.tasks))])
+
+    def _statistics(self, place: int) -> Iterator[DomainStatistics]:
+        task = self.tasks[place]
+        for domain, classes, kept in task.statistics:
+            if self.columns and self.common is not None:
+                kept = kept.of_columns(
+                    (self.common[:, None] == self.columns[place]).int().argmax(1)
+                )
+            yield domain if domain in task.merged else task.name, task.seen[classes], kept
 
 
 def derived(records: TaskSet, names: Iterable[str] | None = None) -> DerivedParts:

@@ -18,17 +18,27 @@ class Heard(NamedTuple):
 
     others: Tensor
     experts: Tensor
-    #: The experts' share of the answer if they count as one more opinion.
-    equal_share: float
+    #: The experts' share of the answer, (n, 1).
+    share: Tensor
 
 
 def routed(batch: Batch, scores: Tensor) -> Tensor:
     """The membership (n, T): the mean of the clusters' and the selector's, from `task_scores`."""
-    selector, clusters = scores.unbind(2)
+    selector, clusters, histograms = scores.unbind(2)
     parts = batch.parts
     by_clusters = clusters.masked_fill(selector.isneginf(), -torch.inf).softmax(1)
     if parts.is_table:
-        return by_clusters
+        import os
+
+        mode = os.environ.get("R", "h")
+        if not parts.table_routing or mode == "c":
+            return by_clusters
+        size = by_clusters.new_tensor([t.size for t in parts.tasks]).log()
+        by = (
+            histograms / float(os.environ.get("T", 1))
+            + (size if "s" in mode else parts.sizes.log())
+        ).softmax(1)
+        return (by + by_clusters) / 2 if "c" in mode else by
     gaps = (selector - selector.amax(1, keepdim=True)) / parts.temperature
     # A domain counts once, however many records it has.
     return (by_clusters + (gaps + parts.sizes.log()).softmax(1)) / 2
@@ -43,21 +53,21 @@ def heard(batch: Batch, membership: Tensor) -> Heard:
     lent = lent * (membership @ batch.parts.lacking)
     frequencies = membership @ batch.parts.frequencies
 
-    def completed(probabilities: Tensor, is_by_record: bool) -> Tensor:
-        if is_by_record:
-            probabilities = probabilities * (1 - lent.sum(1, keepdim=True)).clamp_min(0) + lent
+    def completed(probabilities: Tensor, lent: Tensor) -> Tensor:
+        probabilities = probabilities * (1 - lent.sum(1, keepdim=True)).clamp_min(0) + lent
         return F.normalize(probabilities * frequencies, p=1)
 
-    parts = [weights[one] * completed(said[one], one.is_by_record) for one in weights]
-    total, experts = sum(weights.values()), completed(ExpertVotes()(batch, membership), True)
-    return Heard(torch.stack(parts).sum(0) / total, experts, 1 / (total + 1))
+    total = sum(weights.values())
+    others = [weights[one] * completed(said[one], lent * one.is_by_record) for one in weights]
+    known = [task.expert_share for task in batch.parts.tasks]
+    shares = [1 / (total + 1) if share is None else share for share in known]
+    share = (membership @ membership.new_tensor(shares)[:, None]).clamp_max(1)
+    # The more an expert has beaten the pooled opinions, the less it takes from them.
+    experts = completed(ExpertVotes()(batch, membership), lent * (1 - share))
+    return Heard(torch.stack(others).sum(0) / total, experts, share)
 
 
 def mean_answer(batch: Batch, membership: Tensor) -> Tensor:
     """Probabilities (n, C)."""
-    others, experts, equal_share = heard(batch, membership)
-    shares = [
-        t.expert_share if t.expert_share is not None else equal_share for t in batch.parts.tasks
-    ]
-    share = membership @ membership.new_tensor(shares)[:, None]
-    return (1 - share).clamp_min(0) * others + share * experts
+    others, experts, share = heard(batch, membership)
+    return (1 - share) * others + share * experts

@@ -52,7 +52,7 @@ def answered(batch: Batch, group_scores: Tensor | None = None) -> Prediction:
     """One batch's prediction; an export traces this. `group_scores` replace its `task_scores`."""
     records, parts = batch.records, batch.parts
     both = batch.task_scores if group_scores is None else group_scores
-    scores = both[:, :, 1 if batch.reading and parts.is_table else 0]
+    scores = both[:, :, 2 if batch.reading and parts.is_table else 0]
     if batch.reading:
         membership = routed(batch, both)
         log_probs = mean_answer(batch, membership).clamp_min(_TINY).log()

@@ -12,11 +12,13 @@ from tceem_avalanche.ensemble.missing import for_learning
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition, is_served
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.experts.architectures import Architecture
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.architectures import Architecture, Trees
 from tceem_avalanche.experts.modules import freeze, ready_to_train
 from tceem_avalanche.learning.adapting import adaptation
 from tceem_avalanche.learning.experts import Expert, prepared
 from tceem_avalanche.learning.fitting import require_learnable, with_task
+from tceem_avalanche.learning.tree_loop import boosted
 
 
 class Draft:
@@ -26,7 +28,6 @@ class Draft:
     ----------
     base : the records that the task will join.
     factory : makes an expert from its number of outputs.
-    is_table : whether NaN in the inputs is an empty cell.
     classes : how many the stream has in all, if that is known.
     about : further fields of the record, such as its `origins`.
     """
@@ -39,14 +40,13 @@ class Draft:
         factory: Callable[[int], nn.Module],
         seed: int,
         *,
-        is_table: bool = False,
         classes: int = 0,
         **about: Any,
     ) -> None:
         require_learnable(base, name, samples, classes)
         self.base, self.name, self.factory, self.seed = base, name, factory, seed
-        self.samples, fillers = for_learning(samples, is_table)
-        self.about = about | {"fillers": tuple(fillers)}
+        self.samples, fillers = for_learning(samples)
+        self.about = about | {"fillers": fillers}
         self.classes = samples.classes
         self.outputs = len(self.classes) + (base.objective.extra_outputs if base.objective else 0)
 
@@ -56,20 +56,33 @@ class Draft:
 
     def is_served(self, preconditions: Sequence[Precondition]) -> bool:
         """Whether there are `preconditions`, and the earlier records meet them all."""
+        if self.samples.table and self.samples.table["columns"] != self.base.preprocessing.get(
+            "columns"
+        ):
+            return False
         ensemble = ExpertEnsemble.of(self.base)
         met = (is_served(ensemble, self.samples, test) for test in preconditions)
         return bool(preconditions) and all(met)
 
-    def prepare(self) -> None:
-        """Fit the expert's architecture to the inputs."""
+    def prepare(self, network_option: str = "") -> None:
+        """Fit the architecture to the inputs. `network_option` names one that trees cannot take."""
         if self.architecture:
             self.factory = prepared(self.base, self.architecture, self.samples, self.seed)
+        option = "an objective" if self.base.objective else network_option
+        if isinstance(trees := self.factory, Trees) and option:
+            if not trees.is_optional:
+                raise TceemError(
+                    f"Trees cannot take {option}. Leave that out, or name the expert mlp."
+                )
+            self.factory = prepared(self.base, trees.perceptron(), self.samples, self.seed)
 
     def new_network(self) -> nn.Module:
         return ready_to_train(self.factory(self.outputs), self.samples)
 
     def train(self, loop: Callable[[], Expert], members: int = 1) -> Expert:
         """The frozen expert. `loop` trains its `members`, and is all that callers differ in."""
+        if isinstance(self.factory, Trees):
+            return boosted(self.factory, self.samples)
         is_plain = members == 1 and self.base.objective is None
         adapters = adaptation(self.architecture, self.samples, is_plain)
         expert = adapters.of(loop()) if adapters else loop()

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tceem_avalanche.data.concealing import concealed
+from tceem_avalanche.data.concealing import LEAST_ROWS, concealed
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.missing import tamed
 from tceem_avalanche.ensemble.routing import PerTask
 from tceem_avalanche.ensemble.sketch import sketch
 from tceem_avalanche.ensemble.task import Task
@@ -19,19 +20,25 @@ from tceem_avalanche.experts.modules import logits_of
 from tceem_avalanche.features.auto import Auto
 from tceem_avalanche.features.base import Features, changeable, shared
 from tceem_avalanche.features.pixels import Pixels
+from tceem_avalanche.formats.tables.cell_values import column_starts
+from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.learning.fallback import fit_fallback, is_unknown
 from tceem_avalanche.learning.selector_fit import fit_selector
 from tceem_avalanche.learning.trial import measured
 from tceem_avalanche.readout import Statistics
+from tceem_avalanche.readout.histograms import Histograms
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.activations import Activations
 from tceem_avalanche.selectors.view import View
+from tceem_avalanche.state import convert_tensors
 
 #: Class numbers may reach this far, and so much further for each class.
 _FREE_NUMBERS, _SPARSITY = 1000, 100
 #: From this size on, the held-out samples would add next to nothing, so one fit serves.
 _FITTED_ONCE = 10_000
+#: More rows of a table than this would not improve its summaries.
+_TABLE_ROWS = 40_000
 
 
 @torch.no_grad()
@@ -86,6 +93,8 @@ def with_task(
         is_adopted=expert.is_adopted,
         statistics=((name, columns, statistics),) if statistics else (),
         fallback=fallback,
+        table=samples.table,
+        histograms=_histograms(shown) if statistics and samples.table else (),
         **about,
     )
     records = replace(
@@ -121,7 +130,8 @@ def require_learnable(records: TaskSet, name: str, samples: Samples, classes: in
             "in use, and the output has a column for every number up to the largest. Number the "
             "classes 0, 1, 2 and so on."
         )
-    records.require_like_earlier(samples)
+    if not (samples.table and records.has_own_formats and all(t.table for t in records.tasks)):
+        records.require_like_earlier(samples)
 
 
 def _outputs(expert: Expert, samples: Samples, name: str) -> int:
@@ -147,10 +157,26 @@ def _shown(
     if has_statistics and len(samples) >= _FITTED_ONCE and samples.held_out is None:
         samples, held_out = samples.split()
         samples.held_out = held_out
+    if has_statistics and samples.table and type(extractor) is Pixels:
+        some, tested = samples.at_most(_TABLE_ROWS), samples.held_out
+        samples = some.with_inputs(tamed(some.inputs), Samples(some.as_given.inputs))
+        samples.held_out = (
+            None if tested is None else tested.with_inputs(tested.inputs, tested.as_given)
+        )
     if extractor is None or not (conceals or has_statistics):
         return samples
     features = samples.features_of(extractor)
     return samples.with_features(extractor, concealed(features, samples.labels))
+
+
+def _histograms(samples: Samples) -> tuple[Histograms, ...]:
+    rows, labels = samples.as_given.inputs.cpu(), samples.labels.cpu()
+    if len(rows.nan_to_num().unique(dim=0) if len(rows) < 100 else rows) < LEAST_ROWS:
+        return ()
+    assert samples.table
+    summary = Histograms(rows, labels, *column_starts(TableFormat(**samples.table)))
+    convert_tensors(summary, lambda tensor: tensor.to(samples.device))
+    return (summary,)
 
 
 def _reads(architecture: Architecture | None, features: Features, samples: Samples) -> bool:

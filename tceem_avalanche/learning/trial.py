@@ -40,9 +40,9 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
         found = task.classes[logits_of(expert, held_out)[:, : len(task.classes)].argmax(1)]
     elif (parts := derived(alone)).has_readout:
         batch = Batch(alone, parts, held_out.unlabelled())
-        others, experts, equal_share = heard(batch, torch.ones_like(batch.scores))
+        others, experts, usual = heard(batch, torch.ones_like(batch.scores))
         is_true = parts.classes == held_out.labels[:, None]
-        share = expert_share(experts[is_true], others[is_true], equal_share)
+        share = expert_share(experts[is_true], others[is_true], float(usual[0]))
         found = parts.classes[others.lerp(experts, share).argmax(1)]
     else:
         found = predict(alone, held_out).labels
@@ -55,7 +55,7 @@ def expert_share(experts: Tensor, others: Tensor, usual: float) -> float:
 
     Both give the probability of the true class of each held-out sample.
     """
-    shares = torch.linspace(0.01, 0.99, 99, device=experts.device)
+    shares = torch.linspace(0.001, 0.999, 999, device=experts.device)
     mixtures = torch.lerp(others, experts, shares[:, None]).clamp_min(1e-30)
     prior = usual * shares.log() + (1 - usual) * (1 - shares).log()
     return float(shares[(mixtures.log().sum(1) + defaults.PRIOR_SAMPLES * prior).argmax()])

@@ -1,5 +1,7 @@
 """What one task keeps of its features for the readout."""
 
+import copy
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -60,6 +62,13 @@ class Statistics(Component):
         ].sqrt()
         return self.centre + self.scale * (self.means[cluster] + gaps)
 
+    def of_columns(self, positions: Tensor) -> Statistics:
+        """Those of some of the features."""
+        part = copy.copy(self)
+        for name in "centre", "scale", "means", "directions", "shared", "diagonal":
+            setattr(part, name, getattr(self, name)[..., positions])
+        return part
+
     @property
     def _shares(self) -> Tensor:
         totals = self.classes.bincount(self.counts.float())
@@ -75,7 +84,7 @@ class Statistics(Component):
 
         vectors, identities = NUMBERS // rows.shape[1], _identities(rows, groups)
         most = min(MOST_CLUSTERS, vectors // ((RANK + 1) * len(classes)))
-        found = [_clusters(rows, members, identities, most, generator) for members in classes]
+        found = [clusters_of(rows, members, identities, most, generator) for members in classes]
         clusters = [members for of_class in found for members in of_class]
         self.classes = positions.repeat_interleave(torch.tensor([len(own) for own in found]))
         self.counts = torch.tensor([len(members) for members in clusters])
@@ -122,7 +131,7 @@ def _identities(rows: Tensor, groups: Tensor | None) -> Tensor:
     return row_marks(rows)
 
 
-def _clusters(
+def clusters_of(
     rows: Tensor, members: Tensor, identities: Tensor, most: int, generator: torch.Generator
 ) -> list[Tensor]:
     """`members`, split by k-means into parts of at least `LEAST_ROWS` different samples."""

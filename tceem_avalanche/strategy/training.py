@@ -18,7 +18,7 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import one_thread
 from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble.fusion import spread, without_never
-from tceem_avalanche.ensemble.missing import completed
+from tceem_avalanche.ensemble.missing import completed_by
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -134,7 +134,7 @@ class TaskConditionedEnsemble(Answering):
         self.mb_samples = self.mb_prediction = None
         if fillers := draft.about["fillers"]:
             with one_thread():
-                self.mbatch[0] = completed(Samples(self.mb_x), fillers).inputs
+                self.mbatch[0] = completed_by(fillers[0], Samples(self.mb_x)).inputs
         network: Any = learner.network if self.is_training and draft.on_features else learner
         logits = draft.logits = network(self.mb_x)
         if logits.ndim != 2 or logits.shape[1] != draft.outputs:
@@ -186,13 +186,13 @@ class TaskConditionedEnsemble(Answering):
         if (held_out := getattr(experience, "held_out", None)) is not None:
             samples.held_out = read_samples(held_out, self.device, cache, workers)
         source = source_of(experience.dataset)
+        samples.table = source.preprocessing if source and is_table(source.preprocessing) else None
         draft = InTraining(
             base,
             name,
             samples,
             self.make_expert,
             self.seed,
-            is_table=bool(source and is_table(source.preprocessing)),
             classes=len(naming.stream_classes(experience)),
             origins=(digest,),
             is_balanced=self.balanced,
@@ -213,7 +213,7 @@ class TaskConditionedEnsemble(Answering):
                 stream = self.experience.origin_stream
                 part.look_ahead(read_samples(e.dataset, self.device) for e in stream)  # type: ignore[union-attr]
         if not (draft.base.tasks and hasattr(self.make_expert, "shape")):
-            draft.prepare()
+            draft.prepare("members" * (self.members > 1))
             self.make_expert = draft.factory
 
     def _new_learner(self, draft: InTraining) -> None:

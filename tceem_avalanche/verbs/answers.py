@@ -10,10 +10,11 @@ from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
+from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.fingerprints import Recogniser
-from tceem_avalanche.formats.input_format import input_format
+from tceem_avalanche.formats.input_format import Format, input_format
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.formats.records import class_spelling, name_key
@@ -75,12 +76,16 @@ class Answers:
 
 def learners_of(records: TaskSet, data: Recogniser) -> list[str]:
     """The tasks that were trained on `data`, wholly or in good part."""
-    shape = input_format(records.input_shape, records.preprocessing)
     return [
         task.name
         for task in records.tasks
-        if data.overlaps(shape, task.origins, task.tallies, task.size)
+        if data.overlaps(format_of(records, task), task.origins, task.tallies, task.size)
     ]
+
+
+def format_of(records: TaskSet, task: Task) -> Format:
+    """How `task` read its data."""
+    return input_format(records.input_shape, task.table or records.preprocessing)
 
 
 def normal_class(ensemble: ExpertEnsemble, normal: str | None, alarm: str | None) -> int | None:

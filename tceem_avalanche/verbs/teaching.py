@@ -18,14 +18,14 @@ from tceem_avalanche.experts.architectures import DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.formats.fingerprints import Fingerprint, Recogniser
-from tceem_avalanche.formats.input_format import input_format, is_table
+from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
 from tceem_avalanche.learning.draft import Draft
 from tceem_avalanche.learning.experts import Expert, adopted
 from tceem_avalanche.learning.plain_loop import trained_in_plain_loop
 from tceem_avalanche.seeding import seeded
-from tceem_avalanche.verbs.answers import learners_of
+from tceem_avalanche.verbs.answers import format_of, learners_of
 from tceem_avalanche.verbs.learn_options import LearnOptions
 
 
@@ -69,8 +69,8 @@ def teach(
     """Give `ensemble` a record for `data`, if it needs one."""
     before, recogniser = ensemble.records, Recogniser(data)
     report = LearnedDomain(name, "known", len(data), data.inputs.noun)
-    stored = input_format(before.input_shape, before.preprocessing)
-    if any(recogniser.is_same(stored, t.origins) for t in before.tasks if t.name == name):
+    own = (task for task in before.tasks if task.name == name)
+    if any(recogniser.is_same(format_of(before, task), task.origins) for task in own):
         return report
     if name in learners_of(before, recogniser):
         raise TceemError(
@@ -78,14 +78,15 @@ def teach(
             "twice. Give only the new ones, or learn the domain anew from all with --replace."
         )
     records, samples, outputs = _read(ensemble, data, options)
-    known_by = Fingerprint(data, input_format(samples.shape, records.preprocessing))
+    known_by = Fingerprint(
+        data, input_format(samples.shape, samples.table or records.preprocessing)
+    )
     draft = Draft(
         records,
         name,
         samples,
         as_expert_factory(options.expert),
         options.seed,
-        is_table=is_table(records.preprocessing),
         origins=(known_by.origin,),
         tallies=known_by.tallies,
         is_balanced=options.balanced,
@@ -94,7 +95,7 @@ def teach(
     if draft.is_served([test(level) for test, level in tests if level is not None]):
         return replace(report, outcome="served")
     with seeded(options.seed, name):
-        draft.prepare()
+        draft.prepare("--epochs" if options.epochs else "--checkpoint" * bool(options.checkpoint))
         expert = _expert(draft, outputs, options)
     records = draft.joined(expert)
     task, ensemble.records = records.tasks[-1], draft.capped(records, options.max_experts)
@@ -120,7 +121,8 @@ def _read(
         records, data = replace(records, class_names=list(PAD_CLASSES)), data.as_pad()
         outputs = list(map(pad_class, outputs or PAD_CLASSES))
     stored = None if is_new else input_format(records.input_shape, records.preprocessing)
-    shape = data.format_for(stored, options.size, colour=options.checkpoint is None)
+    choose = data.own_format if records.has_own_formats else data.format_for
+    shape = choose(stored, options.size, colour=options.checkpoint is None)
     # Like torchvision's ImageFolder, a checkpoint's outputs are in the order of the sorted names.
     outputs = outputs or sorted(data.classes)
     records = replace(records, preprocessing=shape.preprocessing)

@@ -114,6 +114,8 @@ def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
         adopted = [components[ref["component"]]["state"]["is_adopted"] for _, ref in kept]
         task |= {"is_adopted": bool(kept) and all(adopted), "fallback": task.pop("standby")}
         task |= {"is_balanced": False, "held_out": 0, "held_out_accuracy": None}
+        is_table = "columns" in dict(state["preprocessing"]["dict"])
+        task |= {"table": state["preprocessing"] if is_table else None, "histograms": {"tuple": []}}
         # What held-out samples had shown an expert's adapters to be worth is its share now.
         weights = dict(dict(task["expert"]["dict"])["members"][0]["dict"])
         lead = float(tensors[weights["tail.lead"]["tensor"]]) if "tail.lead" in weights else 0.0

@@ -40,7 +40,8 @@ FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen class_counts extractor "
         "in_domain calibration sketches number is_balanced is_adopted held_out held_out_accuracy "
-        "expert_share statistics fallback fillers is_concealed merged origins tallies",
+        "expert_share statistics fallback table histograms fillers is_concealed merged origins "
+        "tallies",
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks is_tiny scores",
         "ranks": "knots levels scale power count",
@@ -51,6 +52,7 @@ FIELDS = {
         "discriminant": "weights offsets",
         "statistics": "centre scale classes counts means ranks directions shared diagonal rest",
         "fallback": "in_domain calibration is_needed",
+        "histograms": "numbers categories edges counts",
         "filler": "missing mean spread basis",
         "operating-point": "alarm thresholds basis",
         "sketch": "mean factor noise",
@@ -97,6 +99,7 @@ FIELDS = {
         "adapter": "features shape rank epochs lr",
         "head": "features shape tries_adapters",
         "dnetpad": "features shape size pretrained needs",
+        "trees": "features shape rounds leaves depth lr penalty is_optional",
         "mlp": "features shape hidden layers",
         "timm": "features shape model size pretrained needs normalise interpolation",
     },

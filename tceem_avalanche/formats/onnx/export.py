@@ -17,9 +17,9 @@ from torch import Tensor, nn
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import full_precision
 from tceem_avalanche.ensemble.class_names import names_of
-from tceem_avalanche.ensemble.missing import filled
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
+from tceem_avalanche.ensemble.tables import completed, own_columns
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import has_mark, replacing, require_writable
@@ -43,8 +43,7 @@ class _Graph(nn.Module):
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, ...]:
         records = self.ensemble.records
-        inputs = filled(inputs, records.fillers) if records.fillers else inputs
-        found = answered(Batch(records, self.parts, Samples(inputs)))
+        found = answered(Batch(records, self.parts, completed(records, Samples(inputs))))
         if records.operating_point:
             found = records.operating_point.applied(found, records.names)
         return _outputs(found)
@@ -118,10 +117,15 @@ def _probe(records: TaskSet) -> Tensor:
     """Inputs near the tasks' own: far from all, every answer is 0 or 1 whatever the graph does."""
     shape = [side if side > 0 else 9 for side in records.input_shape]
     count = 64 if math.prod(shape) < 2**14 else 7
-    if fillers := records.fillers:
-        rows = torch.cat(
-            [f.guess(f.mean + f.spread * torch.randn(count, *shape).to(f.mean)) for f in fillers]
-        )
+    if records.fillers:
+        columns = own_columns(records, records.tasks) or [slice(None)] * len(records.tasks)
+        parts = []
+        for task, own in zip(records.tasks, columns, strict=True):
+            for filler in task.fillers:
+                noise = torch.randn(count, len(filler.mean)).to(filler.mean)
+                parts.append(noise.new_zeros(count, *shape))
+                parts[-1][:, own] = filler.guess(filler.mean + filler.spread * noise)
+        rows = torch.cat(parts)
         rows = rows[torch.randperm(len(rows))[:count]]
         rows[::2][torch.rand_like(rows[::2]) < 0.3] = math.nan
         return rows

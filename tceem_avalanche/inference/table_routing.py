@@ -1,0 +1,47 @@
+"""Which records explain a table's row, by their histograms."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from tceem_avalanche.ensemble.task import Task
+from tceem_avalanche.formats.records import column_key
+from tceem_avalanche.formats.tables.column_kinds import CATEGORY
+from tceem_avalanche.readout.histograms import Likelihoods
+from tceem_avalanche.state import Component
+
+
+class TableRouting(Component):
+    """For the `tasks` that have histograms. One of under five rows has none, and gets no weight."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.places = [place for place, task in enumerate(tasks) for _ in task.histograms]
+        parts = [(part, _keys(task)) for task in tasks for part in task.histograms]
+        self.likelihoods = Likelihoods(parts)
+        owners = tasks[0].classes.new_tensor(self.places)
+        is_own = owners[:, None] == torch.arange(len(tasks), device=owners.device)
+        self.owners = torch.where(is_own, 0.0, -torch.inf)
+
+    @classmethod
+    def among(cls, tasks: Sequence[Task]) -> Self | None:
+        """None if a record that is large enough has no histograms, as in an older file."""
+        lacking = [task for task in tasks if not task.histograms]
+        return (
+            None
+            if len(lacking) == len(tasks) or any(t.size >= 100 for t in lacking)
+            else cls(tasks)
+        )
+
+    def __call__(self, rows: Sequence[Tensor]) -> Tensor:
+        """Log-likelihoods (n, T), from the rows as each record reads them."""
+        found = self.likelihoods([rows[place] for place in self.places])
+        return (found[:, :, None] + self.owners).amax(1).clamp_min(-1e4)
+
+
+def _keys(task: Task) -> list[object]:
+    """One for each column of the histograms: the numbers, and then the categories."""
+    assert task.table
+    specs = sorted(task.table["columns"], key=lambda spec: spec["kind"] == CATEGORY)
+    return [str(sorted((spec | {"name": column_key(spec["name"])}).items())) for spec in specs]
