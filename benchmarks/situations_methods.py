@@ -58,6 +58,9 @@ class Ours:
 
     def _samples(self, rows: Tensor, labels: Tensor | None = None) -> Samples:
         samples = Samples(self.data.inputs[rows], labels)
+        if self.data.inputs.ndim == 2 and not self.data.is_photos:
+            names = (f"x{n}" for n in range(self.data.inputs.shape[1]))
+            samples.table = {"columns": [{"name": name, "kind": "number"} for name in names]}
         return samples.with_features(self.base.features, self.data.features[rows])
 
 

@@ -34,7 +34,9 @@ def ours(train: pd.DataFrame, inputs: pd.DataFrame) -> tuple[pd.DataFrame, float
 
 
 def trees(train: pd.DataFrame, inputs: pd.DataFrame) -> tuple[pd.DataFrame, float]:
-    model, start = HistGradientBoostingClassifier(random_state=0), time.process_time()
+    # With no penalty, its default, it diverges on the rare classes of the intrusions.
+    model = HistGradientBoostingClassifier(l2_regularization=1, random_state=0)
+    start = time.process_time()
     model.fit(train[inputs.columns], train["label"])
     seconds = time.process_time() - start
     return pd.DataFrame(model.predict_proba(inputs), columns=model.classes_), seconds

@@ -32,12 +32,11 @@ def combined(models: Mapping[str, TaskSet]) -> TaskSet:
 def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
     shapes = (input_format(one.input_shape, one.preprocessing) for one in (records, more))
     joint = formats.combined(*shapes).preprocessing
-    if (
-        more.preprocessing.get("columns") != records.preprocessing.get("columns")
-        and not records.has_own_formats
-    ):
+    is_alike = more.preprocessing.get("columns") == records.preprocessing.get("columns")
+    if not (is_alike or records.has_own_formats):
         raise TceemError(
-            "The models read their columns differently, which their selector or features cannot take. Learn the data into one model."
+            "The models read their columns differently, which their selector or features cannot "
+            "take. Learn the data into one model."
         )
     records = replace(records, preprocessing=joint)
     if records.class_names:

@@ -23,24 +23,19 @@ class Heard(NamedTuple):
 
 
 def routed(batch: Batch, scores: Tensor) -> Tensor:
-    """The membership (n, T): the mean of the clusters' and the selector's, from `task_scores`."""
+    """The membership (n, T), from a batch's `task_scores`.
+
+    It is the mean of the clusters' and the selector's. On a table, it is the histograms'.
+    """
     selector, clusters, histograms = scores.unbind(2)
     parts = batch.parts
+    # A domain counts once, however many records it has. The clusters see to that themselves.
+    if parts.table_routing:
+        return (histograms + parts.sizes.log()).softmax(1)
     by_clusters = clusters.masked_fill(selector.isneginf(), -torch.inf).softmax(1)
     if parts.is_table:
-        import os
-
-        mode = os.environ.get("R", "h")
-        if not parts.table_routing or mode == "c":
-            return by_clusters
-        size = by_clusters.new_tensor([t.size for t in parts.tasks]).log()
-        by = (
-            histograms / float(os.environ.get("T", 1))
-            + (size if "s" in mode else parts.sizes.log())
-        ).softmax(1)
-        return (by + by_clusters) / 2 if "c" in mode else by
+        return by_clusters
     gaps = (selector - selector.amax(1, keepdim=True)) / parts.temperature
-    # A domain counts once, however many records it has.
     return (by_clusters + (gaps + parts.sizes.log()).softmax(1)) / 2
 
 

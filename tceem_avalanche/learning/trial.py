@@ -1,11 +1,12 @@
 """Measuring a record on samples that it has not learned from."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from tceem_avalanche import defaults
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -17,6 +18,8 @@ from tceem_avalanche.inference.predicting import predict
 from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.readout import Statistics
 from tceem_avalanche.selectors.view import View
+
+_SHARPNESS = torch.logspace(-1, 1, 21).tolist()
 
 
 def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, trial: Fitted) -> Task:
@@ -41,8 +44,8 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
     elif (parts := derived(alone)).has_readout:
         batch = Batch(alone, parts, held_out.unlabelled())
         others, experts, usual = heard(batch, torch.ones_like(batch.scores))
-        is_true = parts.classes == held_out.labels[:, None]
-        share = expert_share(experts[is_true], others[is_true], float(usual[0]))
+        targets = torch.searchsorted(parts.classes, held_out.labels.contiguous())
+        share = expert_share(experts, others, targets, float(usual[0]))
         found = parts.classes[others.lerp(experts, share).argmax(1)]
     else:
         found = predict(alone, held_out).labels
@@ -50,12 +53,19 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
     return replace(task, held_out=len(held_out), held_out_accuracy=accuracy, expert_share=share)
 
 
-def expert_share(experts: Tensor, others: Tensor, usual: float) -> float:
-    """The likeliest weight of `experts` in a mixture with `others`, smoothed toward `usual`.
+def expert_share(experts: Tensor, others: Tensor, targets: Tensor, usual: float) -> float:
+    """The probability that `experts` are the better opinion, from the prior probability `usual`.
 
-    Both give the probability of the true class of each held-out sample.
+    This is Bayesian model averaging: each nat of loss that the expert saves on the held-out
+    samples, whose columns are `targets`, multiplies its odds by e. A mean is less sure than it is
+    right, so `others` are judged at their best temperature: being bold earns the expert nothing.
+    One standard error is taken off, so that an odd sample decides nothing.
     """
-    shares = torch.linspace(0.001, 0.999, 999, device=experts.device)
-    mixtures = torch.lerp(others, experts, shares[:, None]).clamp_min(1e-30)
-    prior = usual * shares.log() + (1 - usual) * (1 - shares).log()
-    return float(shares[(mixtures.log().sum(1) + defaults.PRIOR_SAMPLES * prior).argmax()])
+
+    def losses(probabilities: Tensor, sharpness: float = 1.0) -> Tensor:
+        logits = sharpness * probabilities.clamp_min(1e-6).log()
+        return F.cross_entropy(logits, targets, reduction="none")
+
+    saved = min((losses(others, one) for one in _SHARPNESS), key=Tensor.sum) - losses(experts)
+    evidence = F.softshrink(saved.sum(), float(saved.std(correction=0)) * len(saved) ** 0.5)
+    return float((evidence + math.log(usual / (1 - usual))).sigmoid())

@@ -38,6 +38,7 @@ def batch():
         lacking=tensor([[0.0, 0, 0], [1, 0, 0]]),
         frequencies=torch.ones(2, 3),
         is_table=False,
+        table_routing=None,
         readout=readout,
     )
     return SimpleNamespace(
@@ -68,10 +69,13 @@ def test_the_mean(batch):
     # The pooled opinions sum to (1, 0.75, 0.75), so they give class 0 a share of 0.4. A quarter
     # of the weight lacks that class, so the records' votes become 0.9 of theirs, plus (0.1, 0, 0).
     pooled, selector = tensor([1, 0.75, 0.75]), tensor([0.4375, 0.3375, 0.225])
-    experts = tensor([0.26875, 0.45, 0.28125])
-    assert_close(mean_answer(batch, MEMBERSHIP)[0], (pooled + selector + experts) / 4.5)
+    experts, lent = tensor([0.1875, 0.5, 0.3125]), tensor([1.0, 0, 0])
+    # The experts take 1 - share of that tenth.
+    expected = (pooled + selector + experts.lerp(lent, 0.1 * 7 / 9)) / 4.5
+    assert_close(mean_answer(batch, MEMBERSHIP)[0], expected)
     batch.parts.tasks[0].expert_share, batch.parts.tasks[1].expert_share = 0.6, 0.2
-    assert_close(mean_answer(batch, MEMBERSHIP)[0], (pooled + selector) / 7 + experts / 2)
+    expected = (pooled + selector) / 7 + experts.lerp(lent, 0.05) / 2
+    assert_close(mean_answer(batch, MEMBERSHIP)[0], expected)
 
 
 def test_each_opinion_follows_the_frequencies_before_the_mean(batch):
@@ -83,12 +87,15 @@ def test_each_opinion_follows_the_frequencies_before_the_mean(batch):
 
 
 def test_the_membership(batch):
-    scores = torch.stack([tensor([[3 * log(4), 0]]), batch.reading.tasks.log()], 2)
+    selector, histograms = tensor([[3 * log(4), 0]]), tensor([[log(8), 0]])
+    scores = torch.stack([selector, batch.reading.tasks.log(), histograms], 2)
     assert_close(routed(batch, scores), tensor([[0.7, 0.3]]))
     batch.parts.sizes = tensor([0.25, 1])
     assert_close(routed(batch, scores), tensor([[0.55, 0.45]]))
     batch.parts.is_table = True
     assert_close(routed(batch, scores), tensor([[0.6, 0.4]]))
+    batch.parts.table_routing = True
+    assert_close(routed(batch, scores), tensor([[2, 1]]) / 3)
 
 
 def record(name, seen, counts, is_balanced=False):

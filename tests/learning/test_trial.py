@@ -4,16 +4,26 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from tceem_avalanche import ExpertEnsemble, defaults, learn
+from tceem_avalanche import ExpertEnsemble, learn
 from tceem_avalanche.learning.trial import expert_share
 from tceem_avalanche.selectors.ncm import NearestClassMean
 
 
-def test_the_experts_share_is_its_smoothed_share_of_the_samples_that_it_alone_explains(monkeypatch):
-    monkeypatch.setattr(defaults, "PRIOR_SAMPLES", 20)
-    experts = (torch.arange(80) < 66).float()
-    assert expert_share(experts, 1 - experts, 0.2) == pytest.approx((66 + 4) / 100)
-    assert expert_share(experts, experts, 0.2) == pytest.approx(0.2)
+def sure(*probabilities):
+    """Two classes, of which the first is the true one."""
+    first = torch.tensor(probabilities)
+    return torch.stack([first, 1 - first], 1)
+
+
+def test_the_experts_odds_grow_with_the_loss_that_it_saves_beyond_a_standard_error():
+    undecided, truth = sure(*[0.5] * 4), torch.zeros(4, dtype=torch.long)
+    # It doubles the likelihood of each of four samples: the odds go from 1/4 to 16/4.
+    assert expert_share(sure(1.0, 1, 1, 1), undecided, truth, 0.2) == pytest.approx(0.8)
+    # On one sample of four it saves log 2, with a standard error of √3/2 of that.
+    odds = 2 ** (1 - 3**0.5 / 2) / 4
+    found = expert_share(sure(1, 0.5, 0.5, 0.5), undecided, truth, 0.2)
+    assert found == pytest.approx(odds / (1 + odds))
+    assert expert_share(sure(*[0.999] * 4), sure(*[0.8] * 4), truth, 0.2) < 0.2
 
 
 def test_held_out_accuracy_owes_nothing_to_subjects_that_an_earlier_domain_has():
