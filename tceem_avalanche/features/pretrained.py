@@ -49,6 +49,7 @@ class Timm(Features):
     middle : read a vision transformer's fourth block from the end as well as its last. Without
         it, and in other families, the features are the model's pooled output.
     precision : ``auto`` multiplies in bfloat16 where the hardware has that.
+    normalise : false feeds pixels in [0, 1] as they are, as most papers on continual learning do.
     """
 
     network: nn.Sequential
@@ -62,18 +63,20 @@ class Timm(Features):
         pretrained: bool = True,
         middle: bool = True,
         precision: Literal["auto", "fp32"] = "auto",
+        normalise: bool = True,
     ) -> None:
         self.model, self.size = model or DEFAULT_BACKBONE, size or DEFAULT_SIZE
         check_timm_name(self.model)
         self.size = in_whole_patches(self.model, self.size)
         self.pretrained, self.middle, self.precision = pretrained, middle, precision
-        self.normalise, self.interpolation = True, own_interpolation(self.model)
+        self.normalise, self.interpolation = normalise, own_interpolation(self.model)
         given = {
             "model": model,
             "size": size,
             "pretrained": model or not pretrained,
             "middle": not middle,
             "precision": precision != "auto",
+            "normalise": not normalise,
         }
         #: The settings in which another backbone must agree, to stand in for this one.
         self.named = [name for name, is_given in given.items() if is_given]
@@ -84,7 +87,7 @@ class Timm(Features):
 
     def prepare(self, samples: Samples) -> Features:
         if not hasattr(self, "network"):
-            self.normalise = in_unit_range(samples)
+            self.normalise = self.normalise and in_unit_range(samples)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 self.network = self._build(self.pretrained).to(samples.device)
