@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tceem_avalanche.errors import TceemError
 
 _MAY_ROUND = ContextVar("may_round", default=True)
+_CAST = WeakIdKeyDictionary()
 _COUNTING = threading.RLock()
 #: Below these sizes, setting oneDNN up costs more than it saves.
 _LEAST_SIDE, _LEAST_PRODUCTS = 32, 2**22
@@ -45,8 +47,8 @@ def fast_products(device: torch.device, may_round: bool = True) -> AbstractConte
     """Within this block, and in this thread, linear layers take the device's fastest product.
 
     That is bfloat16 if it `may_round` and the hardware has it. Else it is oneDNN's float32, which
-    on some AMD processors runs at twice the speed of torch's default. All other arithmetic, and
-    every layer's output, stays float32.
+    on some AMD processors runs at twice the speed of torch's default. A GPU that rounds also
+    rounds attention. All other arithmetic, and every layer's output, stays float32.
     """
     if product_type(device, may_round) == torch.bfloat16:
         return _Linear(_rounded)
@@ -175,13 +177,33 @@ class _Linear(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        is_rounding = self.product is _rounded
+        if function is F.scaled_dot_product_attention and is_rounding and args[0].is_cuda:
+            return _rounded_attention(*args, **(kwargs or {}))
         is_ours = function is F.linear and not kwargs and args[0].dtype == torch.float32
         return (self.product if is_ours else function)(*args, **(kwargs or {}))
 
 
 def _rounded(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    bias = None if bias is None else bias.bfloat16()
-    return F.linear(inputs.bfloat16(), weight.bfloat16(), bias).float()
+    bias = None if bias is None else _in_bfloat16(bias)
+    return F.linear(inputs.bfloat16(), _in_bfloat16(weight), bias).float()
+
+
+def _in_bfloat16(weight: Tensor) -> Tensor:
+    """A frozen weight is cast once, and again only after it has changed."""
+    if weight.requires_grad or not isinstance(weight, nn.Parameter) or weight.is_inference():
+        return weight.bfloat16()
+    stamp = weight._version, weight.data_ptr()
+    if (known := _CAST.get(weight)) is None or known[0] != stamp:
+        with torch.inference_mode(False):  # a later pass may need gradients
+            known = _CAST[weight] = stamp, weight.detach().bfloat16()
+    return known[1]
+
+
+def _rounded_attention(*args: Any, **kwargs: Any) -> Tensor:
+    """A GPU's fast attention kernels take no float32."""
+    with torch.autocast("cuda", torch.bfloat16):
+        return F.scaled_dot_product_attention(*args, **kwargs).to(args[0].dtype)
 
 
 def _exact(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
