@@ -1,12 +1,17 @@
 """A component's state: moved between devices, measured and digested."""
 
+import array
+import gc
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from logging import Logger
+from types import FrameType, GeneratorType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from PIL.Image import Image
 from torch import Tensor, nn
 
 from tceem_avalanche import options
@@ -47,30 +52,38 @@ def walk(root: Any, children: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
 
 
 def contents(value: Any) -> Iterable[Any]:
-    """What a container or an instance holds directly."""
-    if isinstance(value, dict):
-        return value.values()
-    if isinstance(value, list | tuple | set):
-        return value
+    """What a container or an instance holds directly, whatever its kind."""
+    if isinstance(value, np.ndarray):
+        return value.flat if value.dtype == object else ()
     is_code = callable(value) and hasattr(value, "__qualname__")
-    if is_code or isinstance(value, Tensor | type(torch)):
+    if is_code or isinstance(value, Tensor | ModuleType | FrameType | GeneratorType | Logger):
         return ()
-    return getattr(value, "__dict__", {}).values()
+    return gc.get_referents(value)
 
 
 def count_bytes(values: Iterable[Any]) -> int:
-    """The size of the tensors and arrays among `values`, shared memory counted once."""
-    blocks = set()
-    for value in values:
-        if isinstance(value, Tensor):
-            blocks.add((value.data_ptr(), value.nbytes))
-        elif isinstance(value, np.ndarray):
-            blocks.add((value.ctypes.data, value.nbytes))
-    return sum(size for _, size in blocks)
+    """The size of the tensors, arrays, bytes and images among `values`, shared memory once."""
+    return sum(size for _, size in {block for value in values for block in _blocks(value)})
+
+
+def _blocks(value: Any) -> list[tuple[int, int]]:
+    """The address and size of each piece of memory that `value` itself holds."""
+    if isinstance(value, Tensor):
+        if value.layout == torch.strided:
+            return [(value.data_ptr(), value.nbytes)]
+        sparse = value.to_sparse_coo()
+        return [(id(value), sparse._indices().nbytes + sparse._values().nbytes)]
+    if isinstance(value, np.ndarray):
+        return [] if value.dtype == object else [(value.ctypes.data, value.nbytes)]
+    if isinstance(value, bytes | bytearray | array.array):
+        return [(id(value), memoryview(value).nbytes)]
+    if isinstance(value, Image):
+        return [(id(value), value.width * value.height * len(value.getbands()))]
+    return []
 
 
 def nbytes(root: Any) -> int:
-    """The size of all tensors and arrays that `root` holds, at any depth."""
+    """The size of all tensors, arrays, bytes and images that `root` holds, at any depth."""
     return count_bytes(walk(root, contents))
 
 

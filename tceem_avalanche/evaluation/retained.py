@@ -1,5 +1,6 @@
 """How much a strategy keeps between experiences."""
 
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -35,7 +36,10 @@ def retained_bytes(strategy: Any) -> int:
     held = list(walk([strategy.model, strategy.plugins] if is_ours else strategy, _contents))
     datasets = [part for part in held if isinstance(part, AvalancheDataset) and len(part)]
     stored = sum(len(d) * sum(torch.as_tensor(value).nbytes for value in d[0]) for d in datasets)
-    return count_bytes(held) + stored
+    # Samples that were stored as plain numbers, as by `tolist`, enter the model as float32.
+    lists = (part for part in held if isinstance(part, list | tuple | deque))
+    listed = 4 * sum(isinstance(item, float) for items in lists for item in items)
+    return count_bytes(held) + stored + listed
 
 
 def _contents(value: Any) -> Iterable[Any]:
