@@ -92,6 +92,14 @@ class BiC(plugins.BiCPlugin):
         if initial or previous:
             super().before_backward(strategy, **kwargs)
 
+    def make_distillation_loss(self, strategy: Any) -> torch.Tensor:
+        """Avalanche's takes the softmax over the batch, and fails once a class has come twice."""
+        initial, previous, _ = self._classes_groups(strategy)
+        with torch.no_grad():
+            wanted = self.bias_forward(self.model_old(strategy.mb_x))[:, initial + previous]
+        found = strategy.mb_output[:, initial + previous]
+        return F.cross_entropy(found / self.T, (wanted / self.T).softmax(1))
+
     def bias_correction_step(self, strategy: Any, **kwargs: Any) -> None:
         held_out = concat_datasets([buffer.buffer for buffer in self.val_buffer.values()])
         strategy.model.eval()

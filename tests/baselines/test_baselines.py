@@ -37,6 +37,19 @@ def test_bic_runs_only_when_repaired_and_then_learns_a_bias():
     assert plugin.bias_layer.alpha != 1
 
 
+def test_bic_distils_each_samples_old_classes_also_when_classes_come_back():
+    stream = blobs(4, class_il=True)
+    stream.train["d"].labels[::2] = 4  # a class of the experience before, whose other is gone
+    strategy = fit(training.Naive, stream, plugins=[plugin := repairs.BiC(60)])
+    strategy.experience = stream.benchmark().train_stream[3]
+    inputs = stream.test["a"].inputs
+    strategy.mbatch, strategy.mb_output = [inputs], torch.randn(len(inputs), 8)
+    old = [0, 1, 2, 3, 5]
+    teacher = (plugin.bias_layer(plugin.model_old(inputs))[:, old] / 2).softmax(1)
+    expected = -(teacher * (strategy.mb_output[:, old] / 2).log_softmax(1)).sum(1).mean()
+    torch.testing.assert_close(plugin.make_distillation_loss(strategy), expected)
+
+
 def test_batched_slda_equals_avalanches():
     def build(cls):
         return lambda model, optimizer, **common: cls(
