@@ -42,8 +42,8 @@ class Baseline:
     #: What it works on: the experiment's model, frozen features, the timm backbone itself, or the
     #: inputs as they are.
     reads: Literal["model", "features", "backbone", "inputs"] = "model"
-    #: Changes a transformer on the first experience, before its features are read.
-    adapt: Callable[..., None] | None = None
+    #: Gives a transformer as the first experience has adapted it, whose features are then read.
+    adapt: Callable[..., nn.Module] | None = None
 
 
 def _example(stream: Stream) -> torch.Tensor:
@@ -197,6 +197,8 @@ BASELINES = {
         pretrained.s_prompts, defaults=pretrained.S_PROMPTS_TRAINING, reads="backbone"
     ),
     "l2p": Baseline(pretrained.l2p, defaults=pretrained.L2P_TRAINING, reads="backbone"),
+    "ease": Baseline(pretrained.ease, _POOLED, defaults=pretrained.EASE_TRAINING, reads="backbone"),
+    "duct": Baseline(pretrained.duct, _POOLED, defaults=pretrained.DUCT_TRAINING, reads="backbone"),
     "expert-gate": Baseline(pretrained.expert_gate),
     "boosted-trees": Baseline(boosted_trees, _SAMPLES, {"epochs": 1}, reads="inputs"),
 }

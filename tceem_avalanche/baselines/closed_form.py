@@ -32,63 +32,67 @@ def closed_form(model: nn.Module, common: dict[str, Any]) -> ClosedForm:
 
 
 class NearestMean(nn.Module):
-    """The class whose mean over all experiences is nearest."""
+    """The class whose mean over all experiences is nearest.
+
+    There are `width` features and `classes` classes. With `normalise`, the features are brought to
+    unit length first, and nearness is the cosine.
+    """
 
     sums: Tensor
     counts: Tensor
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, normalise: bool) -> None:
         super().__init__()
+        self.normalise = normalise
         self.register_buffer("sums", torch.zeros(classes, width))
         self.register_buffer("counts", torch.zeros(classes))
 
     def learn(self, features: Tensor, labels: Tensor) -> None:
-        self.sums.index_add_(0, labels, features)
+        self.sums.index_add_(0, labels, self._normalised(features))
         self.counts += labels.bincount(minlength=len(self.counts))
 
     def forward(self, features: Tensor) -> Tensor:
-        outputs = features.new_full((len(features), len(self.counts)), NEVER)
-        for label in self.counts.nonzero()[:, 0].tolist():
-            offsets = features - self.sums[label] / self.counts[label]
-            outputs[:, label] = -self._distance(offsets, label)
-        return outputs
+        means = self.sums / self.counts.clamp(min=1)[:, None]
+        distances = self._distances(self._normalised(features), means)
+        return (-distances).where(self.counts > 0, NEVER)
 
-    def _distance(self, offsets: Tensor, label: int) -> Tensor:
-        return offsets.square().sum(1)
+    def _normalised(self, features: Tensor) -> Tensor:
+        return F.normalize(features) if self.normalise else features
+
+    def _distances(self, features: Tensor, means: Tensor) -> Tensor:
+        return torch.cdist(features, self._normalised(means)).square()
 
 
 class FeCAM(NearestMean):
     """Goswami et al. (2023): the Mahalanobis distance under each class's shrunk correlations."""
 
-    def __init__(self, width: int, classes: int, shrinkage: float) -> None:
-        super().__init__(width, classes)
+    def __init__(self, width: int, classes: int, normalise: bool, shrinkage: float) -> None:
+        super().__init__(width, classes, normalise)
         self.shrinkage = shrinkage
-        self.covariances: dict[int, Tensor] = {}
-        self._factors: dict[int, Tensor] = {}
+        #: By class: its covariance's Cholesky factor, which serves both learning and answering.
+        self.factors: dict[int, Tensor] = {}
 
     def learn(self, features: Tensor, labels: Tensor) -> None:
         super().learn(features, labels)
         for label in labels.unique().tolist():
-            own = features[labels == label]
+            own = self._normalised(features[labels == label])
             if (own == own[0]).all():  # no spread to measure
                 continue
             covariance = own.T.cov().view(own.shape[1], -1)
             covariance.diagonal().add_(self.shrinkage * covariance.diagonal().mean())
-            # As the authors do on CORe50, the newest domain weighs as much as all before it.
-            self.covariances[label] = (self.covariances.get(label, covariance) + covariance) / 2
+            if (old := self.factors.get(label)) is not None:
+                # As the authors do on CORe50, the newest domain weighs as much as all before it.
+                covariance = (old @ old.T + covariance) / 2
+            self.factors[label] = torch.linalg.cholesky(covariance)
 
-    def train(self, mode: bool = True) -> FeCAM:
-        self._factors = {}  # they serve one evaluation
-        return super().train(mode)
-
-    def _distance(self, offsets: Tensor, label: int) -> Tensor:
-        if (covariance := self.covariances.get(label)) is None:
-            return super()._distance(offsets, label)
-        if label not in self._factors:
-            spread = covariance.diagonal().sqrt()
-            self._factors[label] = torch.linalg.cholesky(covariance / spread.outer(spread))
-        whitened = torch.linalg.solve_triangular(self._factors[label], offsets.T, upper=False)
-        return whitened.square().sum(0)
+    def _distances(self, features: Tensor, means: Tensor) -> Tensor:
+        distances = torch.cdist(features, means).square()
+        for label, factor in self.factors.items():
+            # A row's length is that feature's deviation, which turns covariance into correlation.
+            offsets = (features - means[label]) * factor.norm(dim=1)
+            whitened = torch.linalg.solve_triangular(factor, offsets.T, upper=False)
+            distances[:, label] = whitened.square().sum(0)
+        return distances
 
 
 class RandomRidge(nn.Module):
@@ -118,10 +122,10 @@ class RandomRidge(nn.Module):
         features, wanted = features[order], F.one_hot(labels[order], len(self.seen)).float()
         self._add(self.gram, self.targets, features, wanted)
         self.penalty = self._best_penalty(features, wanted)
-        system = self.gram.cpu().double()
+        system = _precise(self.gram)
         system.diagonal().add_(self.penalty)
         factor = torch.linalg.cholesky(system)
-        self.weights.copy_(torch.cholesky_solve(self.targets.cpu().double(), factor).float())
+        self.weights.copy_(torch.cholesky_solve(_precise(self.targets), factor).float())
 
     def _lifted(self, features: Tensor) -> Tensor:
         return (features @ self.projection).relu_()
@@ -145,11 +149,16 @@ class RandomRidge(nn.Module):
         else:
             gram, targets = torch.zeros_like(self.gram), torch.zeros_like(self.targets)
             self._add(gram, targets, features[:cut], wanted[:cut])
-        values, basis = torch.linalg.eigh(gram.cpu().double())
-        left, right = held.cpu().double() @ basis, basis.T @ targets.cpu().double()
+        values, basis = torch.linalg.eigh(_precise(gram))
+        left, right = _precise(held) @ basis, basis.T @ _precise(targets)
 
         def error(penalty: float) -> float:
             found = left / (values.clamp(min=0) + penalty) @ right
-            return float((found - wanted[cut:].cpu()).square().sum())
+            return float((found - _precise(wanted[cut:])).square().sum())
 
         return min(penalties, key=error)
+
+
+def _precise(values: Tensor) -> Tensor:
+    """In double precision, which of the accelerators only CUDA is sure to have."""
+    return (values if values.is_cuda else values.cpu()).double()

@@ -8,10 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tceem_avalanche.baselines.stepwise import StepwiseModel, among
-from tceem_avalanche.baselines.transformers import Promptable
+from tceem_avalanche.baselines.transformers import BATCH, FrozenTransformer
 from tceem_avalanche.data.samples import Samples
-
-_BATCH = 32
 
 
 class _Domain(nn.Module):
@@ -30,14 +28,14 @@ class SPrompts(StepwiseModel):
 
     def __init__(self, network: nn.Module, classes: int, length: int, clusters: int) -> None:
         super().__init__()
-        self.backbone = Promptable(network)
+        self.backbone = FrozenTransformer(network)
         self.domains: Any = nn.ModuleList()
         self.classes, self.length, self.clusters = classes, length, clusters
 
     def begin(self, samples: Samples) -> nn.Module:
         from sklearn.cluster import KMeans
 
-        queries = samples.map(self.backbone.query, _BATCH).cpu().numpy()
+        queries = samples.map(self.backbone.query, BATCH).cpu().numpy()
         with warnings.catch_warnings(action="ignore"):  # of fewer distinct images than centres
             found = KMeans(min(self.clusters, len(queries)), n_init=10, random_state=0).fit(queries)
         self.domains.requires_grad_(False)
@@ -57,7 +55,7 @@ class SPrompts(StepwiseModel):
         return outputs
 
     def _answer(self, domain: _Domain, images: Tensor) -> Tensor:
-        features, _ = self.backbone(images, domain.prompt.expand(len(images), -1, -1))
+        features, _ = self.backbone.prompted(images, domain.prompt.expand(len(images), -1, -1))
         return among(domain.head(features), domain.classes, self.classes)
 
 
@@ -70,7 +68,7 @@ class L2P(StepwiseModel):
         self, network: nn.Module, classes: int, pool: int, length: int, top: int, pull: float
     ) -> None:
         super().__init__()
-        self.backbone = Promptable(network)
+        self.backbone = FrozenTransformer(network)
         self.top, self.pull = min(top, pool), pull
         self.prompts = nn.Parameter(0.01 * torch.rand(pool, length, self.backbone.width))
         self.keys = nn.Parameter(0.01 * torch.rand(pool, self.backbone.width))
@@ -87,6 +85,6 @@ class L2P(StepwiseModel):
         fits, chosen = (self.backbone.query(images) @ F.normalize(self.keys).T).topk(self.top)
         if self.training:
             self.penalty = self.pull * (1 - fits).sum(1).mean()
-        _, features = self.backbone(images, self.prompts[chosen].flatten(1, 2))
+        _, features = self.backbone.prompted(images, self.prompts[chosen].flatten(1, 2))
         allowed = self.current if self.training else self.seen
         return among(self.head(features)[:, allowed], allowed, self.head.out_features)

@@ -22,6 +22,9 @@ class StepwiseModel(nn.Module):
         """Prepare for an experience, and return the part that it trains."""
         raise NotImplementedError
 
+    def end(self, samples: Samples) -> None:
+        """Finish the experience, once that part is trained."""
+
 
 class Stepwise(SupervisedTemplate):
     """The optimizer starts afresh in each experience, on the part that the model names."""
@@ -33,6 +36,10 @@ class Stepwise(SupervisedTemplate):
         learner = self.model.begin(read_samples(self.adapted_dataset, self.device))
         self.model.to(self.device).train()
         self.optimizer = optimizer_for(learner, self.optimizer)
+
+    def _after_training_exp(self, **kwargs: Any) -> None:
+        self.model.end(read_samples(self.adapted_dataset, self.device))
+        super()._after_training_exp(**kwargs)
 
     def criterion(self) -> Tensor:
         penalty, self.model.penalty = self.model.penalty, 0.0

@@ -10,6 +10,9 @@ from tceem_avalanche.baselines.stepwise import among
 from tceem_avalanche.devices import fast_products
 from tceem_avalanche.errors import TceemError
 
+#: The images in one pass that needs no gradients.
+BATCH = 64
+
 
 def is_transformer(network: Any) -> bool:
     """Whether a `timm_network` is a plain vision transformer."""
@@ -19,17 +22,19 @@ def is_transformer(network: Any) -> bool:
     return isinstance(model, VisionTransformer) and all(type(b) is Block for b in model.blocks)
 
 
-class Promptable(nn.Module):
-    """A frozen `timm_network` that also takes further tokens."""
+class FrozenTransformer(nn.Module):
+    """A frozen `timm_network` that also takes further tokens, or adapters."""
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         if not is_transformer(network):
-            raise TceemError("Prompts need a plain vision transformer. Name one with --backbone.")
+            raise TceemError(
+                "This method needs a plain vision transformer. Name one with --backbone."
+            )
         self.preprocess, self.vit = network.requires_grad_(False).eval()
         self.width: int = self.vit.embed_dim
 
-    def train(self, mode: bool = True) -> Promptable:
+    def train(self, mode: bool = True) -> FrozenTransformer:
         return super().train(False)
 
     @torch.no_grad()
@@ -38,45 +43,70 @@ class Promptable(nn.Module):
         with fast_products(images.device):
             return F.normalize(self.vit(self.preprocess(images)))
 
-    def forward(self, images: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
+    def prompted(self, images: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
         """For prompts (n, length, width): the pooled features, and the prompts' mean output."""
         vit, length = self.vit, prompts.shape[1]
         with fast_products(images.device):
-            tokens = vit._pos_embed(vit.patch_embed(self.preprocess(images)))
-            tokens = vit.norm(vit.blocks(vit.norm_pre(torch.cat([prompts, tokens], 1))))
+            tokens = torch.cat([prompts, self._tokens(images)], 1)
+            tokens = vit.norm(vit.blocks(vit.norm_pre(tokens)))
             pooled = vit.forward_head(tokens[:, length:], pre_logits=True)
         return pooled, tokens[:, :length].mean(1)
 
+    def adapted(self, images: Tensor, adapters: Any) -> Tensor:
+        """The pooled features, with one of the `adapters` beside each block's perceptron."""
+        vit = self.vit
+        with fast_products(images.device):
+            tokens = vit.norm_pre(self._tokens(images))
+            for block, adapter in zip(vit.blocks, adapters, strict=True):
+                tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
+                tokens = tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * adapter(tokens)
+            return vit.forward_head(vit.norm(tokens), pre_logits=True)
 
-class AdaptedBlock(nn.Module):
-    """AdaptFormer (Chen et al., 2022): a bottleneck beside the block's perceptron."""
+    def _tokens(self, images: Tensor) -> Tensor:
+        return self.vit._pos_embed(self.vit.patch_embed(self.preprocess(images)))
 
-    def __init__(self, block: Any, width: int, bottleneck: int = 64) -> None:
-        super().__init__()
-        self.block = block
-        down, up = nn.Linear(width, bottleneck), nn.Linear(bottleneck, width)
+
+def adapters_for(vit: Any, width: int = 64) -> nn.ModuleList:
+    """AdaptFormer (Chen et al., 2022): a bottleneck of `width` for each block, at first 0."""
+    adapters = nn.ModuleList()
+    for _ in vit.blocks:
+        down, up = nn.Linear(vit.embed_dim, width), nn.Linear(width, vit.embed_dim)
         for weight in down.bias, up.weight, up.bias:
             nn.init.zeros_(weight)
-        self.adapter = nn.Sequential(down, nn.ReLU(), nn.Dropout(0.1), up)
+        adapters.append(nn.Sequential(down, nn.ReLU(), nn.Dropout(0.1), up))
+    return adapters
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        block = self.block
-        with fast_products(tokens.device):
-            tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
-            return tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * self.adapter(tokens)
+
+class Adapted(nn.Module):
+    """The pooled features of a `timm_network` under one set of adapters, which alone can train."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.backbone = FrozenTransformer(network)
+        self.adapters = adapters_for(self.backbone.vit)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.adapted(images, self.adapters)
+
+
+class CosineHead(nn.Linear):
+    """The cosines between `width` features and a vector for each of `classes`, times one scale."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes, bias=False)
+        self.scale = nn.Parameter(torch.ones(()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * F.normalize(features) @ F.normalize(self.weight).T
 
 
 class Adapting(nn.Module):
-    """RanPAC's first phase: `network` gains an adapter in each block, under a cosine classifier."""
+    """RanPAC's first phase: `adapted` under a cosine classifier for these `classes`."""
 
-    def __init__(self, network: Any, classes: Tensor) -> None:
+    def __init__(self, adapted: Adapted, classes: Tensor) -> None:
         super().__init__()
-        vit = network.requires_grad_(False)[1]
-        vit.blocks = nn.Sequential(*(AdaptedBlock(block, vit.embed_dim) for block in vit.blocks))
-        self.network, self.classes = network, classes.tolist()
-        self.head = nn.Linear(vit.embed_dim, len(classes), bias=False)
-        self.scale = nn.Parameter(torch.ones(()))
+        self.adapted, self.classes = adapted, classes.tolist()
+        self.head = CosineHead(adapted.backbone.width, len(classes))
 
     def forward(self, images: Tensor) -> Tensor:
-        cosines = F.normalize(self.network(images)) @ F.normalize(self.head.weight).T
-        return among(self.scale * cosines, self.classes, max(self.classes) + 1)
+        return among(self.head(self.adapted(images)), self.classes, max(self.classes) + 1)

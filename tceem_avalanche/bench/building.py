@@ -7,7 +7,7 @@ from torch import nn
 
 from tceem_avalanche import options as text_options
 from tceem_avalanche.baselines import Baseline
-from tceem_avalanche.baselines.transformers import is_transformer
+from tceem_avalanche.baselines.transformers import BATCH, is_transformer
 from tceem_avalanche.bench.backbones import named
 from tceem_avalanche.bench.inputs import Inputs
 from tceem_avalanche.errors import TceemError
@@ -107,10 +107,10 @@ class BaselineBuilder:
         network = self._timm(features) if adapt and self.options.get("adapt", True) else None
         is_adapted = network is not None and is_transformer(network)
         if adapt and network is not None and is_adapted:
-            adapt(network, inputs.stream, self.training, inputs.device)
             inputs.used.append(features)
-            features, rescale = ModuleFeatures(network), False
-            features.batch_size = 32
+            adapted = adapt(network, inputs.stream, self.training, inputs.device)
+            features, rescale = ModuleFeatures(adapted), False
+            features.batch_size = BATCH
         features = features or ModuleFeatures(nn.Flatten())
         inputs.extract(features.prepare(inputs.first).for_task(inputs.first))
         if rescale:
@@ -120,7 +120,7 @@ class BaselineBuilder:
     def _transformer(self, features: Features | None) -> nn.Module:
         if (network := self._timm(features)) is None:
             raise TceemError(
-                "This method needs a pretrained vision transformer, and the experiment has none. "
+                "This method needs a pretrained backbone, and the experiment has none. "
                 "Give all methods one, as in --backbone timm/vit_small_patch14_dinov2.lvd142m."
             )
         self.inputs.used.append(features)
@@ -131,7 +131,8 @@ class BaselineBuilder:
         if not isinstance(features, Timm):
             return None
         first = self.inputs.first
-        settings = features.model, features.size, 0, features.pretrained, in_unit_range(first)
+        normalise = features.normalise and in_unit_range(first)
+        settings = features.model, features.size, 0, features.pretrained, normalise
         network = timm_network(*settings, interpolation=features.interpolation)
         scale_for(first, network)
         return network

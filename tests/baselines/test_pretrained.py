@@ -5,24 +5,22 @@ import copy
 import numpy as np
 import pytest
 import torch
-from fitting import fit
+from fitting import fit, pictures, tiny_vit
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestCentroid
+from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 from toys import blobs, inputs_of, write_images
 
 from tceem_avalanche.baselines import BASELINES, expert_gate
 from tceem_avalanche.baselines.closed_form import RandomRidge
 from tceem_avalanche.baselines.pretrained import adapt_to_first
-from tceem_avalanche.baselines.transformers import AdaptedBlock
+from tceem_avalanche.baselines.transformers import Adapted
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.data.source import Source
 from tceem_avalanche.devices import full_precision
 from tceem_avalanche.experts.training import Training
-from tceem_avalanche.features.backbone import timm_network
 from tceem_avalanche.seeding import seeded
-from tceem_avalanche.streams.stream import Stream
 
 STREAM = blobs(size=40, noise=2)
 TRAIN, TEST = inputs_of(STREAM.train), inputs_of(STREAM.test)
@@ -40,20 +38,23 @@ def learned(name, stream=STREAM, **options):
     return fit(BASELINES[name].build, stream, **options).model.eval()
 
 
-def test_ncm_is_scikit_learns_on_all_data():
+def test_ncm_is_scikit_learns_on_all_data_and_by_default_goes_by_angle():
     expected = NearestCentroid().fit(TRAIN, LABELS).predict(TEST)
-    assert learned("ncm")(TEST).argmax(1).tolist() == expected.tolist()
+    assert learned("ncm", normalise=False)(TEST).argmax(1).tolist() == expected.tolist()
+    means = NearestCentroid().fit(normalize(TRAIN), LABELS).centroids_
+    np.testing.assert_allclose(learned("ncm")(TEST), -2 * cdist(TEST, means, "cosine"), atol=1e-5)
 
 
-def test_fecam_is_the_mahalanobis_distance_under_shrunk_correlations():
-    found = learned("fecam")(TEST)
+@pytest.mark.parametrize("normalise", [True, False])
+def test_fecam_is_the_mahalanobis_distance_under_shrunk_correlations(normalise):
+    found, read = learned("fecam", normalise=normalise)(TEST), normalize if normalise else np.array
     for label in 0, 1:
-        parts = [np.cov(s.inputs[s.labels == label].T) for s in STREAM.train.values()]
+        parts = [np.cov(read(s.inputs[s.labels == label].numpy()).T) for s in STREAM.train.values()]
         shrunk = [part + np.trace(part) / 12 * np.eye(12) for part in parts]
         mean = np.average(shrunk, 0, [1, 1, 2])
         inverse = np.linalg.inv(mean / np.sqrt(np.outer(mean.diagonal(), mean.diagonal())))
-        centre = TRAIN[label == LABELS].mean(0)
-        distances = cdist(TEST, centre[None], "mahalanobis", VI=inverse)
+        centre = read(TRAIN[label == LABELS].numpy()).mean(0)
+        distances = cdist(read(TEST.numpy()), centre[None], "mahalanobis", VI=inverse)
         np.testing.assert_allclose(-found[:, label], distances[:, 0] ** 2, rtol=1e-4)
 
 
@@ -89,24 +90,6 @@ def test_ranpac_is_ridge_regression_on_all_data_with_the_best_held_out_penalty(w
     np.testing.assert_allclose(model(TEST), expected, atol=1e-3)
 
 
-def tiny_vit(_=None):
-    with seeded(1):
-        return timm_network("test_vit", 32, pretrained=False)
-
-
-def pictures():
-    """Colour tells the domain, and the bright half the class, which differs between domains."""
-    labels, generator = torch.arange(12) % 2, torch.Generator().manual_seed(0)
-
-    def source(domain):
-        images = 0.1 * torch.rand(12, 3, 32, 32, generator=generator)
-        images[:, domain] += 0.6
-        images[labels == domain, :, :16] += 0.3
-        return Source(images, labels)
-
-    return Stream(*({"a": source(0), "b": source(1)} for _ in range(2)), ["0", "1"])
-
-
 def with_tokens(images, prompts):
     """timm's own forward pass, with the prompts appended as the blocks begin."""
     network = tiny_vit().eval()
@@ -115,15 +98,14 @@ def with_tokens(images, prompts):
 
 
 def test_ranpacs_adapters_start_as_no_change_and_are_all_that_it_trains():
-    block, tokens = tiny_vit()[1].blocks[0].eval(), torch.randn(2, 5, 64)
-    torch.testing.assert_close(AdaptedBlock(block, 64)(tokens), block(tokens))
     network, stream = tiny_vit(), pictures()
+    images = stream.test["a"].inputs
+    torch.testing.assert_close(Adapted(tiny_vit())(images), tiny_vit().eval()(images))
     before = [(weight, weight.detach().clone()) for weight in network.parameters()]
     stream.train["b"].inputs[:] = torch.nan  # a later experience must not be read
-    adapt_to_first(network, stream, Training(epochs=2, lr=0.01), "cpu")
+    adapted = adapt_to_first(network, stream, Training(epochs=2, lr=0.01), "cpu")
     assert all(torch.equal(*pair) for pair in before)
-    images = stream.test["a"].inputs
-    assert 1e-3 < (network.eval()(images) - tiny_vit().eval()(images)).abs().max() < 1e3
+    assert 1e-3 < (adapted.eval()(images) - tiny_vit().eval()(images)).abs().max() < 1e3
 
 
 def test_s_prompts_answers_with_the_prompt_and_head_of_the_nearest_centre():
@@ -197,7 +179,8 @@ def test_all_run_in_an_experiment_as_baselines_on_its_backbone(tmp_path):
         write_images(tmp_path / "data" / name, domain=number, count=5)
     settings = {"streams": tmp_path / "data", "out": tmp_path, "report": False}
     frame = run_experiment(
-        methods="ncm,fecam,ranpac:width=50,ranpac:width=50:adapt=false,s-prompts,l2p,expert-gate",
+        methods="ncm,fecam,ranpac:width=50,ranpac:width=50:adapt=false,s-prompts,l2p,expert-gate,"
+        "ease:augment=standard,duct:head_epochs=1:augment=crop",
         backbone="test_vit:pretrained=false",
         size=32,
         training={"epochs": 1},

@@ -5,9 +5,12 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 from toys import blobs, small_model
 
+from tceem_avalanche.data.source import Source
 from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
+from tceem_avalanche.features.backbone import timm_network
 from tceem_avalanche.options import parameters
 from tceem_avalanche.seeding import seeded
+from tceem_avalanche.streams.stream import Stream
 
 STREAM = blobs(size=40)
 
@@ -35,3 +38,21 @@ def fit(build, stream=STREAM, make_model=small_model, extra=(), **options):
 
 def weights(strategy):
     return parameters_to_vector(strategy.model.parameters())
+
+
+def tiny_vit(_=None):
+    with seeded(1):
+        return timm_network("test_vit", 32, pretrained=False)
+
+
+def pictures():
+    """Colour tells the domain, and the bright half the class, which differs between domains."""
+    labels, generator = torch.arange(12) % 2, torch.Generator().manual_seed(0)
+
+    def source(domain):
+        images = 0.1 * torch.rand(12, 3, 32, 32, generator=generator)
+        images[:, domain] += 0.6
+        images[labels == domain, :, :16] += 0.3
+        return Source(images, labels)
+
+    return Stream(*({"a": source(0), "b": source(1)} for _ in range(2)), ["0", "1"])
