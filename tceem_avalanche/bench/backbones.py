@@ -10,8 +10,9 @@ from tceem_avalanche.bench.own_code import OwnExpertPart
 from tceem_avalanche.ensemble.backbones import filled, given_options
 from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.experts.architectures import MLP, Architecture
+from tceem_avalanche.experts.architectures import MLP, Architecture, TimmExpert
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.state import contents, walk
 
 _FIXED_BACKBONES = {"dnetpad": "densenet121.tv_in1k"}
@@ -57,6 +58,12 @@ def require_one_backbone(expert: Part, common: dict[str, Any]) -> None:
             f"The expert {expert.name} does not have the {clash[0]} {common[clash[0]]}, which "
             "backbone and size ask for. Give it in one place only."
         )
+
+
+def backbone_size(parts: Iterable[Any]) -> int | None:
+    """The resolution of the first timm model among these experts and extractors, if any."""
+    holders = (holder for part in parts for holder in (part, getattr(part, "features", None)))
+    return next((one.size for one in holders if isinstance(one, Timm | TimmExpert)), None)
 
 
 def named(part: Architecture | Features) -> str:

@@ -17,43 +17,74 @@ from torch.utils.data import default_collate
 
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.experts.modules import has_batch_norm
+from tceem_avalanche.formats.images.image_format import one_ahead
+from tceem_avalanche.streams.varied import Change, RowNumbers
 
 
-def _locate(data: Any, offsets: dict[Source, int]) -> Tensor | None:
-    """Each sample's place in the sources laid end to end; None if anything transforms it."""
-    if isinstance(data, Source):
-        start = offsets.setdefault(data, sum(map(len, offsets)))
-        return torch.arange(start, start + len(data))
-    data = getattr(data, "_flat_data", data)
-    if not isinstance(data, _FlatDataWithTransform):
-        return None
-    for groups in data._transform_groups, data._frozen_transform_groups:
-        if groups[data._transform_groups.current_group] or groups["train"] or groups["eval"]:
+class _Places:
+    """Finds where the samples of datasets lie, in their sources laid end to end."""
+
+    def __init__(self) -> None:
+        self.offsets: dict[Source, int] = {}
+        #: What the datasets do to the inputs of their sources.
+        self.augments: set[Change | None] = set()
+
+    def of(self, data: Any, group: str | None = None) -> Tensor | None:
+        """Each sample's place; None if anything but our own augmentation transforms it."""
+        if isinstance(data, Source):
+            return self._whole(data, None)
+        data = getattr(data, "_flat_data", data)
+        if not isinstance(data, _FlatDataWithTransform):
             return None
-    parts: list[Any] = [_locate(part, offsets) for part in data._datasets]
-    if not parts or any(part is None for part in parts):
-        return None
-    places = torch.cat(parts)
-    if data._indices is None:
-        return places
-    return places[torch.tensor([int(index) for index in data._indices], dtype=torch.long)]
+        group = group or data._transform_groups.current_group
+        parts: list[Any] = [self._part(part, data, group) for part in data._datasets]
+        if not parts or any(part is None for part in parts):
+            return None
+        places = torch.cat(parts)
+        if data._indices is None:
+            return places
+        return places[torch.tensor([int(index) for index in data._indices], dtype=torch.long)]
+
+    def _part(self, part: Any, holder: Any, group: str) -> Tensor | None:
+        own, frozen = holder._transform_groups, holder._frozen_transform_groups
+        if any(frozen[name] for name in (group, "train", "eval")):
+            return None
+        # Avalanche puts one bare layer between a dataset and the holder of its transforms.
+        rows = next(iter(getattr(part, "_datasets", ())), None)
+        if not isinstance(rows, RowNumbers):
+            has_transforms = any(own[name] for name in (group, "train", "eval"))
+            return None if has_transforms else self.of(part, group)
+        augment = rows.source.augment if group == "train" else None
+        is_known = own[group] is rows.transforms.get(group) and (augment or group == "eval")
+        return self._whole(rows.source, augment) if is_known else None
+
+    def _whole(self, source: Source, augment: Change | None) -> Tensor:
+        self.augments.add(augment)
+        start = self.offsets.setdefault(source, sum(map(len, self.offsets)))
+        return torch.arange(start, start + len(source))
 
 
 def source_of(dataset: Any) -> Source | None:
     """The source of which `dataset` is the whole, in order and untransformed."""
-    offsets: dict[Source, int] = {}
-    places = _locate(dataset, offsets)
-    if places is None or len(offsets) != 1 or dataset.collate_fn is not default_collate:
+    places = (found := _Places()).of(dataset)
+    if places is None or len(found.offsets) != 1 or dataset.collate_fn is not default_collate:
         return None
-    (source,) = offsets
-    return source if torch.equal(places, torch.arange(len(source))) else None
+    (source,) = found.offsets
+    is_whole = found.augments == {None} and torch.equal(places, torch.arange(len(source)))
+    return source if is_whole else None
 
 
 class _Gathering:
-    """An Avalanche loader's own batches of indices, taken from tensors."""
+    """An Avalanche loader's own batches of indices, taken from tensors or decoded ahead."""
 
-    def __init__(self, loader: MultiDatasetDataLoader, inputs: Any, *columns: Tensor) -> None:
-        self.loader, self.inputs, self.columns = loader, inputs, columns
+    def __init__(
+        self, loader: MultiDatasetDataLoader, tables: list[Any], places: Tensor, *columns: Tensor
+    ) -> None:
+        self.loader, self.columns = loader, columns
+        self.is_in_memory = all(isinstance(table, Tensor) for table in tables)
+        self.inputs: Callable[[Tensor], Tensor] = lambda rows: _rows(tables, places[rows])
+        if self.is_in_memory:
+            self.inputs = partial(_take, _rows(tables, places))
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -61,9 +92,11 @@ class _Gathering:
     def __iter__(self) -> Iterator[list[Tensor]]:
         # A DataLoader first draws a seed for its workers; doing so too keeps the order the same.
         torch.empty((), dtype=torch.int64).random_()
-        for indices in self._sampler():
-            rows = torch.as_tensor(indices)
-            yield [self.inputs(rows), *(column.index_select(0, rows) for column in self.columns)]
+        batches: Any = map(torch.as_tensor, self._sampler())
+        return map(self._batch, batches) if self.is_in_memory else one_ahead(self._batch, batches)
+
+    def _batch(self, rows: Tensor) -> list[Tensor]:
+        return [self.inputs(rows), *(column.index_select(0, rows) for column in self.columns)]
 
     def _sampler(self) -> MultiDatasetSampler:
         """The one that the loader would make, less its search of every sample for FFCV."""
@@ -76,6 +109,20 @@ class _Gathering:
             oversample_small_datasets=loader.oversample_small_datasets,
             never_ending=loader.never_ending,
         )
+
+
+class _Augmenting:
+    """Augments each batch on the device that will train on it."""
+
+    def __init__(self, loader: Any, augment: Change, device: torch.device | str) -> None:
+        self.loader, self.augment, self.device = loader, augment, device
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        for inputs, *columns in self.loader:
+            yield [torch.stack(list(map(self.augment, inputs.to(self.device)))), *columns]
 
 
 class _WithoutSingles:
@@ -93,24 +140,30 @@ class _WithoutSingles:
                 yield batch
 
 
-def batched(loader: Any, inputs_of: Callable[[Source], Any] | None = None) -> Any:
+def batched(
+    loader: Any,
+    inputs_of: Callable[[Source], Any] | None = None,
+    device: torch.device | str = "cpu",
+) -> Any:
     """A faster loader with the same batches if the data allows it, else `loader` itself.
 
-    `inputs_of` gives what to deliver in place of a source's inputs.
+    `inputs_of` gives what to deliver in place of a source's inputs, which augmented data does not
+    allow. That is augmented on `device`.
     """
     if not _is_plain(loader):
         return loader
-    offsets: dict[Source, int] = {}
-    parts: list[Any] = [_locate(dataset, offsets) for dataset in loader.datasets]
-    if any(part is None for part in parts):
+    found = _Places()
+    parts: list[Any] = [found.of(dataset) for dataset in loader.datasets]
+    if any(part is None for part in parts) or len(found.augments) > 1:
         return loader
-    tables = [inputs_of(source) if inputs_of else source.inputs for source in offsets]
+    if (augment := found.augments.pop()) and inputs_of:
+        return loader
+    tables = [inputs_of(source) if inputs_of else source.inputs for source in found.offsets]
     places = torch.cat(parts)
-    labels = torch.cat([source.labels for source in offsets])[places]
+    labels = torch.cat([source.labels for source in found.offsets])[places]
     tasks = torch.cat([_task_labels(dataset) for dataset in loader.datasets])
-    if all(isinstance(table, Tensor) for table in tables):
-        return _Gathering(loader, partial(_take, _rows(tables, places)), labels, tasks)
-    return _Gathering(loader, lambda rows: _rows(tables, places[rows]), labels, tasks)
+    fast = _Gathering(loader, tables, places, labels, tasks)
+    return _Augmenting(fast, augment, device) if augment else fast
 
 
 def _is_plain(loader: Any) -> bool:
@@ -159,7 +212,8 @@ class BatchedLoading(SupervisedPlugin):
     """Gives any strategy the faster loader. Put it after plugins that bring their own."""
 
     def before_training_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
-        strategy.dataloader = fit_for_batch_norm(batched(strategy.dataloader), strategy.model)
+        loader = batched(strategy.dataloader, device=strategy.device)
+        strategy.dataloader = fit_for_batch_norm(loader, strategy.model)
 
     def before_eval_exp(self, strategy: Any, *args: Any, **kwargs: Any) -> None:
         strategy.dataloader = batched(strategy.dataloader)
