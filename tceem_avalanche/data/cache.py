@@ -11,6 +11,9 @@ from typing import Any
 from tceem_avalanche.data.disk_cache import DiskCache
 from tceem_avalanche.state import nbytes
 
+#: So many of the latest results may be in use at once, as a test set's features and its tokens.
+_IN_HAND = 2
+
 
 class Identity:
     """A key for one particular object, which does not keep the object alive."""
@@ -35,10 +38,16 @@ class _Work:
     used: set[_Work] = field(default_factory=set)
     #: What it is called on disk.
     name: str = ""
+    is_on_disk: bool = False
+    #: The number of the latest run that used it.
+    run: int = 0
 
 
 class Cache:
     """Keeps results up to `max_bytes`, dropping those used longest ago.
+
+    The newest result always stays. So that a long stream passes the backbone once, features that
+    the disk does not have go last, and never just to make room for the results in use.
 
     It also keeps accounts, so that runs which share a cache can each report their whole cost:
     `saved_seconds` is the time of the work that the current run took over from earlier ones.
@@ -56,6 +65,7 @@ class Cache:
         self._paid: set[_Work] = set()
         self._running: list[_Work] = []
         self._named: dict[str, _Work] = {}
+        self._run = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self.max_bytes,)  # a checkpoint or a copy starts empty
@@ -63,6 +73,7 @@ class Cache:
     def start_run(self) -> None:
         self.saved_seconds = 0.0
         self._paid = set()
+        self._run += 1
 
     def get[T](
         self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
@@ -77,6 +88,7 @@ class Cache:
                 lasting = name() if name and self.disk else None
             value, work = self._lasting(lasting, compute) if lasting else self._timed(compute)
             self._store(key, value, work)
+        work.run = self._run
         if self._running:
             self._running[-1].used.add(work)
         return value
@@ -103,12 +115,14 @@ class Cache:
             value, work = self._timed(compute)
             work.name, self._named[name] = name, work
             with self._unpaid():
-                self.disk.write(name, value, {w.name: w.seconds for w in (work, *work.used)})
+                costs = {part.name: part.seconds for part in (work, *work.used)}
+                work.is_on_disk = self.disk.write(name, value, costs)
             return value, work
         value, costs = found
         works = {n: self._named.setdefault(n, _Work(cost, name=n)) for n, cost in costs.items()}
         work = works.pop(name)
         work.used.update(works.values())
+        work.is_on_disk = True
         self._charge(work)
         return value, work
 
@@ -131,5 +145,18 @@ class Cache:
         size = nbytes(value)
         self._entries[key] = value, size, work
         self._bytes += size
-        while self._bytes > self.max_bytes:
-            self._bytes -= self._entries.popitem(last=False)[1][1]
+        while self._bytes > self.max_bytes and (going := self._first_to_go()):
+            self._bytes -= self._entries.pop(going[0])[1]
+
+    def _first_to_go(self) -> list[Hashable]:
+        """The key of the result to drop next, if one is to go."""
+        keys = list(self._entries)
+        idle = keys[:-_IN_HAND]
+        for key in idle:
+            work = self._entries[key][2]
+            if not work.name or work.is_on_disk or work.run < self._run - 1:
+                return [key]
+        if not idle:
+            return keys[:-1]
+        # Of the features that the stream will need again, the latest go: their turn comes last.
+        return idle[-1:] if sum(self._entries[key][1] for key in idle) > self.max_bytes else []
