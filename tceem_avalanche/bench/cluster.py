@@ -5,6 +5,7 @@ run is handed out here, to a worker that is idle, and a worker's death counts ag
 """
 
 import itertools
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -49,8 +50,8 @@ class _Dispatcher:
         #: By worker: its run's key, and the future.
         self.busy: dict[str, tuple[str, Any]] = {}
         self._deaths: Counter[str] = Counter()
-        #: By worker: its number among those of its host.
-        self._numbers: dict[str, int] = {}
+        #: By worker: its host and visible GPUs, and its number among the workers with those.
+        self._numbers: dict[str, tuple[Any, int]] = {}
 
     def hand_out(self, workers: dict[str, Any]) -> None:
         with_gpus = [name for name, worker in workers.items() if worker["resources"].get("GPU")]
@@ -81,11 +82,20 @@ class _Dispatcher:
                 yield key, result
 
     def _number(self, name: str, workers: dict[str, Any]) -> int:
+        """Its turn among the workers that see the same GPUs in the same order.
+
+        dask-cuda and Slurm show each worker its own GPU first, so each of theirs has the number 0.
+        """
         if name not in self._numbers:
-            host = workers[name]["host"]
-            taken = {self._numbers.get(n) for n, other in workers.items() if other["host"] == host}
-            self._numbers[name] = next(n for n in itertools.count() if n not in taken)
-        return self._numbers[name]
+            seen = self.client.run(_visible_gpus, workers=[name], on_error="ignore").get(name)
+            place = workers[name]["host"], seen
+            taken = {n for w, (own, n) in self._numbers.items() if own == place and w in workers}
+            self._numbers[name] = place, next(n for n in itertools.count() if n not in taken)
+        return self._numbers[name][1]
+
+
+def _visible_gpus() -> str | None:
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
 
 
 def _result(future: Any) -> dict[str, Any] | None:

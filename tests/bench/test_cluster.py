@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 import pytest
 import torch
-from distributed import LocalCluster, get_worker
+from distributed import Client, LocalCluster, get_worker
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import cluster as dispatch
@@ -77,3 +77,13 @@ def test_a_workers_versions_are_checked(theirs, fits, cluster, monkeypatch):
     else:
         with pytest.raises(TceemError, match=r"has torch 2\.10\.0, and this machine 2\.9\.0"):
             results(cluster, 1)
+
+
+def test_workers_that_each_see_their_own_gpu_first_take_that_one(cluster, monkeypatch):
+    both, rotations = threading.Barrier(2, timeout=30), iter(["0,1", "1,0"])
+    cluster.scale(2)
+    monkeypatch.setattr(dispatch, "execute", lambda run: {"device": (both.wait(), run.device)[1]})
+    monkeypatch.setattr(Client, "run", lambda _, __, workers, **more: {workers[0]: next(rotations)})
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    assert list(results(cluster, 2, device="cuda").values()) == [{"device": "cuda:0"}] * 2
