@@ -7,25 +7,42 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
 from torchvision import datasets
+from torchvision.transforms import v2
 
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.folders import folder_domain
+from tceem_avalanche.formats.images.image_format import PHOTO_SIDE, ImageFiles, ImageFormat
 from tceem_avalanche.formats.labelled import Labelled
 from tceem_avalanche.formats.records import TEST, TRAIN, natural_order, words
-from tceem_avalanche.options import Count, Index
+from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream
 
-_CORE50 = {TRAIN: (1, 2, 4, 5, 6, 8, 9, 11), TEST: (3, 7, 10)}
+_CORE50, _CORE50_TEST = ("s1", "s2", "s4", "s5", "s6", "s8", "s9", "s11"), ("s3", "s7", "s10")
+_CDDB = "gaugan", "biggan", "wild", "whichfaceisreal", "san"
 _DOMAINNET = "clipart", "infograph", "painting", "quickdraw", "real", "sketch"
 _OFFICE_HOME = "Art", "Clipart", "Product", "Real World"
 
 
-def core50(data_dir: Path, root: Path | None = None, size: Count | None = None) -> Stream:
+class _CentreCrop(ImageFormat):
+    """As the papers read a photo: its shorter side at 256/224 of the size, and the centre of it."""
+
+    def read(self, entry: ImageEntry) -> Tensor:
+        with Image.open(entry.path) as image:
+            side = round(self.width * 256 / 224)
+            resized = v2.functional.resize(image.convert("RGB"), [side], Image.Resampling.BICUBIC)
+        return self.decode(v2.functional.center_crop(resized, [self.height, self.width]))
+
+
+def core50(
+    data_dir: Path, root: Path | None = None, size: Count | None = None, domains: Names = ()
+) -> Stream:
     """CORe50's 50 objects: eight sessions in turn, tested on the three others."""
     if root is None:
         root = data_dir / "core50"
@@ -34,8 +51,8 @@ def core50(data_dir: Path, root: Path | None = None, size: Count | None = None) 
     layout = "s1 to s11, each with the folders o1 to o50"
     records = [
         replace(record, split=split)
-        for split, sessions in _CORE50.items()
-        for name in (f"s{number}" for number in sessions)
+        for split, names in ((TRAIN, _chosen(domains, _CORE50)), (TEST, _CORE50_TEST))
+        for name in names
         for record in folder_domain(_found(root, name, layout), name)
     ]
     return _stream(records, size or 128)
@@ -53,11 +70,27 @@ def _download_core50(root: Path) -> None:
         ) from error
 
 
-def domainnet(data_dir: Path, root: Path | None = None, size: Count | None = None) -> Stream:
+def cddb(
+    data_dir: Path, root: Path | None = None, size: Count | None = None, domains: Names = ()
+) -> Stream:
+    """CDDB-Hard: real and fake images from five sources of deepfakes, with the official split."""
+    root, records = root or data_dir / "cddb", []
+    layout = f"{', '.join(_CDDB)}, each with train and val, and in those 0_real and 1_fake"
+    for domain in _chosen(domains, _CDDB):
+        folder = _found(root, domain, layout)
+        for split, name in (TRAIN, "train"), (TEST, "val"):
+            own = folder_domain(_found(folder, name, layout), domain)
+            records += [replace(record, split=split) for record in own]
+    return _stream(records, size)
+
+
+def domainnet(
+    data_dir: Path, root: Path | None = None, size: Count | None = None, domains: Names = ()
+) -> Stream:
     """DomainNet's six domains and 345 classes, with the official training and test lists."""
     root, records = root or data_dir / "domainnet", []
     layout = "a folder for each domain, beside lists such as clipart_train.txt and clipart_test.txt"
-    for domain in _DOMAINNET:
+    for domain in _chosen(domains, _DOMAINNET):
         images = _found(root, domain, layout).parent
         for split in TRAIN, TEST:
             listing = _found(root, f"{domain}_{split}.txt", layout).read_text(encoding="utf-8-sig")
@@ -69,12 +102,16 @@ def domainnet(data_dir: Path, root: Path | None = None, size: Count | None = Non
 
 
 def office_home(
-    data_dir: Path, root: Path | None = None, size: Count | None = None, seed: Index = 0
+    data_dir: Path,
+    root: Path | None = None,
+    size: Count | None = None,
+    seed: Index = 0,
+    domains: Names = (),
 ) -> Stream:
     """Office-Home's four domains and 65 classes. 30% of each class test; no split is official."""
     root, records = root or data_dir / "office-home", []
     layout = "the folders Art, Clipart, Product and Real World"
-    for domain in _OFFICE_HOME:
+    for domain in _chosen(domains, _OFFICE_HOME):
         own = folder_domain(_found(root, domain, layout), domain)
         labels = torch.tensor(np.unique([record.label for record in own], return_inverse=True)[1])
         tested = set(stratified_split(labels, 0.3, seed)[1].tolist())
@@ -109,6 +146,15 @@ def split_cifar100(
     return Stream(divided(parts[0]), divided(parts[1]), classes)
 
 
+def _chosen(domains: Names, known: tuple[str, ...]) -> list[str]:
+    """The `domains` in the user's order, as the data set spells them; all if none are given."""
+    spelled = {tuple(words(name)): name for name in known}
+    for name in domains:
+        if tuple(words(name)) not in spelled:
+            raise unknown_name("domain", name, known)
+    return list(dict.fromkeys(spelled[tuple(words(name))] for name in domains or known))
+
+
 def _found(root: Path, name: str, layout: str) -> Path:
     """In `root` or one level down, where an archive unpacks, however its words are joined."""
     for entry in (*sorted(root.glob("*")), *sorted(root.glob("*/*"))):
@@ -119,4 +165,9 @@ def _found(root: Path, name: str, layout: str) -> Path:
 
 def _stream(records: list[ImageEntry], size: int | None) -> Stream:
     data = Labelled.of_images(records)
-    return stream_of(data, sorted(data.classes, key=natural_order), size)
+    stream = stream_of(data, sorted(data.classes, key=natural_order))
+    shape = _CentreCrop(3, size or PHOTO_SIDE, size or PHOTO_SIDE)
+    for source in *stream.train.values(), *stream.test.values():
+        if isinstance(files := source.inputs, ImageFiles):
+            source.inputs = ImageFiles(files.entries, files.digests, shape)
+    return stream

@@ -7,18 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from torchvision import transforms
 from torchvision.datasets import CIFAR100, cifar
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench.config import Experiment
+from tceem_avalanche.bench.methods import parse_method
+from tceem_avalanche.ensemble.backbones import backbone_options
 from tceem_avalanche.streams import published
 
 RANDOM = np.random.default_rng(0)
 
 
-def write(file):
+def write(file, shape=(8, 8)):
     file.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(RANDOM.integers(0, 256, (8, 8, 3), dtype=np.uint8)).save(file)
+    Image.fromarray(RANDOM.integers(0, 256, (*shape, 3), dtype=np.uint8)).save(file)
 
 
 def sizes(part):
@@ -82,7 +85,31 @@ def test_split_cifar100_has_icarls_order(tmp_path, monkeypatch):
     assert list(sizes(stream.test).values()) == [10] * 10
 
 
-@pytest.mark.parametrize("name", ["core50", "domainnet", "office-home", "split-cifar100"])
-def test_each_has_a_config(name):
-    file = Path(__file__).parents[2] / f"benchmarks/published/{name}.toml"
-    assert Experiment.read(file).streams == [(None, name)]
+def test_cddb_has_the_five_hard_domains_and_reads_the_centre_as_the_papers_do(tmp_path):
+    domains = ["gaugan", "biggan", "wild", "whichfaceisreal", "san"]
+    for parts in itertools.product([*domains, "crn"], ["train", "val"], ["0_real", "1_fake"]):
+        write(tmp_path.joinpath("CDDB", *parts, "0.png"), (90, 120))
+    stream = published.cddb(Path("nowhere"), tmp_path, size=56)
+    assert list(sizes(stream.train).items()) == [(domain, 2) for domain in domains]
+    assert list(stream.test) == domains and stream.classes == ["0_real", "1_fake"]
+    bicubic = transforms.InterpolationMode.BICUBIC
+    steps = transforms.Resize(64, bicubic), transforms.CenterCrop(56), transforms.ToTensor()
+    expected = transforms.Compose(steps)(Image.open(tmp_path / "CDDB/wild/val/1_fake/0.png"))
+    np.testing.assert_allclose(stream.test["wild"][1][0], expected, atol=1e-6)
+    assert list(published.cddb(tmp_path, tmp_path, domains=("san", "Wild")).train) == [
+        "san",
+        "wild",
+    ]
+    with pytest.raises(TceemError, match="Did you mean 'biggan'"):
+        published.cddb(tmp_path, tmp_path, domains=("bigan",))
+
+
+@pytest.mark.parametrize("name", ["cddb", "core50", "domainnet", "office-home", "split-cifar100"])
+def test_each_has_a_config_in_which_all_methods_read_the_class_token_of_plain_pixels(name):
+    experiment = Experiment.read(Path(__file__).parents[2] / f"benchmarks/published/{name}.toml")
+    assert experiment.streams == [(None, name)] and "order" not in experiment.vary
+    backbone = backbone_options(experiment.backbone, experiment.size)
+    for text in experiment.methods:
+        method = parse_method(text, experiment.training, {}, backbone=backbone)
+        features = method.parts["expert"].create().features
+        assert (features.size, features.middle, features.normalise) == (224, False, False)
