@@ -39,6 +39,12 @@ def _seed_list(value: Any) -> Any:
     return list(range(value))
 
 
+def _not_built(value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError("give the class or module:Class, and options as in tceem:NAME:option=1")
+    return value
+
+
 Texts = Annotated[list[str], BeforeValidator(_comma_list)]
 #: By method, and then by option: the values to try.
 _Grids = dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]]
@@ -66,9 +72,12 @@ class Experiment(BaseModel):
     ablation: _Grids = {}
     labels: dict[str, str] = {}
     strategies: dict[str, str | Callable[..., Any]] = {}
+    selectors: dict[str, Annotated[str | Callable[..., Any], BeforeValidator(_not_built)]] = {}
     metrics: Annotated[list[Any], BeforeValidator(_as_list)] = []
     plugins: Annotated[list[Any], BeforeValidator(_as_list)] = []
     split: Literal["test", "validation"] = "test"
+    weigh: Literal["domains", "samples"] = "domains"
+    predictions: bool = False
     fdr: Annotated[float, Field(gt=0, lt=1)] = 0.002
     loggers: Annotated[list[Literal["csv", "tensorboard"]], BeforeValidator(_comma_list)] = []
     device: str = "cpu"
@@ -78,6 +87,11 @@ class Experiment(BaseModel):
     report: bool = True
     cache_gb: NonNegative = 5
     force: bool = False
+
+    @property
+    def own_methods(self) -> list[str]:
+        """The methods that the user's strategies and selectors stand for."""
+        return [*self.strategies, *(f"tceem:{name}" for name in self.selectors)]
 
     @classmethod
     def read(cls, file: str | os.PathLike[str] | None = None, **overrides: Any) -> Experiment:

@@ -10,6 +10,7 @@ from joblib.externals.loky.process_executor import TerminatedWorkerError
 
 from tceem_avalanche.bench.cluster import on_cluster
 from tceem_avalanche.bench.config import Experiment
+from tceem_avalanche.bench.own_code import require_portable
 from tceem_avalanche.bench.run import execute
 from tceem_avalanche.bench.workspace import Run, with_own_gpu
 from tceem_avalanche.errors import TceemError
@@ -21,6 +22,8 @@ def results_of(runs: dict[str, Run], experiment: Experiment) -> Results:
     """Each run's key and result, as soon as it ends."""
     if not runs:
         return iter(())
+    if experiment.cluster or experiment.jobs > 1:
+        require_portable([(run.method, run.additions) for run in runs.values()])
     if experiment.cluster:
         return on_cluster(runs, experiment.cluster)
     if experiment.jobs > 1:

@@ -23,10 +23,11 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import printable
 from tceem_avalanche.progress import console
 from tceem_avalanche.report import write_report
+from tceem_avalanche.results.accuracies import headline
 from tceem_avalanche.results.latest import as_text
 from tceem_avalanche.results.outputs import REPORT, TABLES, require_folder_writable
 from tceem_avalanche.results.store import Record, Store
-from tceem_avalanche.results.table import results_frame, write_tables
+from tceem_avalanche.results.table import results_frame, write_csv, write_tables
 
 
 def run_experiment(config: str | os.PathLike[str] | None = None, **settings: Any) -> pd.DataFrame:
@@ -73,7 +74,7 @@ class _Runner:
         self.has_begun = True
         trials = [cell for grid in grids if len(grid) > 1 for cell in grid]
         tried = self._results(trials, experiment.seeds[:1], "validation", is_trial=True)
-        scores = {id(c): r.get("accuracy", -1) for c, r in zip(trials, tried, strict=True)}
+        scores = {id(c): r.get(headline(r), -1) for c, r in zip(trials, tried, strict=True)}
         best = [max(grid, key=lambda cell: scores.get(id(cell), 0)) for grid in grids]
         return self._results(best, experiment.seeds, experiment.split, is_trial=False)
 
@@ -90,8 +91,10 @@ class _Runner:
                 record = {"key": key, **heading, "seed": seed, "requested": time.time()}
                 stored = self.store.read(key)
                 records[key] = (stored or {}) | record
-                if stored is None or stored.get("error"):
-                    records[key], missing[key] = record, self._run(cell, seed, split, key)
+                keeps = self.experiment.predictions and not is_trial
+                lacks = keeps and not self.store.predictions_file(key).exists()
+                if stored is None or stored.get("error") or lacks:
+                    records[key], missing[key] = record, self._run(cell, seed, split, key, keeps)
                 else:
                     self.store.write(records[key])
         if len(missing) < len(records):
@@ -100,6 +103,8 @@ class _Runner:
             )
         for done, (key, result) in enumerate(results_of(missing, self.experiment), 1):
             self.store.write_logs(key, result.pop("logs", {}))
+            if (predictions := result.pop("predictions", None)) is not None:
+                write_csv(predictions, self.store.predictions_file(key))
             record = records[key] = records[key] | result
             self.store.write(record)
             console.print(f"[{done}/{len(missing)}] {printable(_one_line(record))}")
@@ -128,7 +133,8 @@ class _Runner:
                 "stream": cell.stream.label,
                 "method": cell.label,
                 "is_trial": is_trial,
-                "is_baseline": cell.method.baseline is not None,
+                "is_baseline": cell.method.is_rival,
+                "weigh": experiment.weigh,
                 "grid_point": cell.grid_point,
                 "factors": cell.factors,
                 "config": {**config, "stream": stream},
@@ -136,7 +142,7 @@ class _Runner:
             headings.append((cell, heading))
         return headings
 
-    def _run(self, cell: Cell, seed: int, split: str, key: str) -> Run:
+    def _run(self, cell: Cell, seed: int, split: str, key: str, predictions: bool) -> Run:
         experiment = self.experiment
         return Run(
             stream=cell.stream,
@@ -153,6 +159,7 @@ class _Runner:
             vary=tuple(experiment.vary),
             additions=self.additions,
             cache_gb=experiment.cache_gb,
+            predictions=predictions,
         )
 
 
@@ -166,4 +173,4 @@ def _one_line(record: Record) -> str:
     what = f"{record['stream']}{split}, {record['method']}{point}, seed {record['seed']}"
     if record.get("error"):
         return f"{what} failed: {record['error']}"
-    return f"{what}: {100 * record['accuracy']:.2f}% in {record['seconds']:.1f} s"
+    return f"{what}: {100 * record[headline(record)]:.2f}% in {record['seconds']:.1f} s"

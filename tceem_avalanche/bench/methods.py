@@ -9,6 +9,7 @@ from tceem_avalanche import registry
 from tceem_avalanche.baselines import BASELINES, Baseline
 from tceem_avalanche.bench.backbones import (
     backbone_of,
+    backbone_size,
     following,
     on_backbone,
     require_one_backbone,
@@ -17,7 +18,7 @@ from tceem_avalanche.bench.building import BaselineBuilder, Built
 from tceem_avalanche.bench.config import validated
 from tceem_avalanche.bench.inputs import Inputs
 from tceem_avalanche.bench.names import split_method
-from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, own_expert
+from tceem_avalanche.bench.own_code import OwnExpertPart, code_digests, own_expert, own_selector
 from tceem_avalanche.bench.sharing import SharingEnsemble
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.recipe import Part, ensemble_parts, parts_from
@@ -51,13 +52,18 @@ class Method:
     #: The experiment's model is a perceptron on raw inputs, so ``auto`` brings in no backbone.
     is_from_scratch: bool = False
 
+    @property
+    def is_rival(self) -> bool:
+        """Whether it is one of the package's baselines: neither ours nor the user's own."""
+        return self.baseline in BASELINES.values()
+
     def describe(self) -> dict[str, Any]:
         """Everything that decides the method's result."""
         code = [part.factory for part in self.parts.values()]
         name, options = self.name, self.options
         if self.baseline is not None:
             code.append(self.baseline.build)
-            if self.baseline in BASELINES.values():
+            if self.is_rival:
                 options = text_options.with_defaults(self.baseline.build, options)
             else:  # the user's name for it is a label, and changes no result
                 name = getattr(self.baseline.build, "__qualname__", "own")
@@ -73,10 +79,11 @@ class Method:
     def build(self, stream: Stream, seed: int, cache: Cache, **common: Any) -> Built:
         """`common` holds the device and the evaluator."""
         expert: Architecture = self.parts["expert"].create()
-        if self.training.augment != "none":
-            stream = augmented(stream, flips=self.training.augment == "standard")
-        inputs = Inputs(stream, common["device"], cache)
         parts = {role: part.create() for role, part in self.parts.items() if role != "expert"}
+        if self.training.augment != "none":
+            size = backbone_size([expert, parts.get("features") if self.baseline else None])
+            stream = augmented(stream, self.training.augment == "standard", size)
+        inputs = Inputs(stream, common["device"], cache)
         is_photo = input_kind(inputs.first.first.shape) == "photo"
         if self.is_from_scratch and is_photo and isinstance(parts.get("features"), Auto):
             parts["features"] = registry.create("features", "oriented2")
@@ -105,12 +112,13 @@ def parse_method(
     own: dict[str, Any],
     chosen: dict[str, Any] | None = None,
     backbone: dict[str, Any] | None = None,
+    selectors: dict[str, Any] | None = None,
 ) -> Method:
-    """`own` holds the user's strategies by name, and `chosen` one point of a grid.
+    """`own` and `selectors` hold the user's strategies and selectors by name.
 
-    `backbone` holds the experiment's `backbone_options`.
+    `chosen` is one point of a grid, and `backbone` holds the experiment's `backbone_options`.
     """
-    name, further, written = split_method(text, own)
+    name, further, written = split_method(text, own, selectors or ())
     options: dict[str, Any] = {**written, **(chosen or {})}
     is_ours = name in OURS and name not in own
     if len(further) > is_ours:
@@ -126,7 +134,7 @@ def parse_method(
         fixed = {"expert": "none", "fusion": "direct"} if name == "direct" else {}
         members = {"members": options.pop("members", 1)}
         options = {"expert": expert, **options, **fixed}
-        parts = ensemble_parts("".join(further), options, (*_SETTINGS, "members", "objective"))
+        parts = _ensemble_parts("".join(further), options, selectors or {})
         routing_for(parts["selector"].create())
         options = text_options.checked(_ensemble_options, members, name)
     else:
@@ -148,6 +156,17 @@ def parse_method(
             parts["expert"] = Part("experts", "head", {"features": backbone_of(model)})
     is_from_scratch = model.factory is MLP and not backbone_of(model)
     return Method(name, parts, validated(Training, settings), options, baseline, is_from_scratch)
+
+
+def _ensemble_parts(selector: str, options: dict[str, Any], own: dict[str, Any]) -> dict[str, Part]:
+    """As `ensemble_parts`, where `selector` may be among the user's `own`."""
+    also = (*_SETTINGS, "members", "objective")
+    selector = str(options.get("selector", selector))
+    if selector not in own:
+        return ensemble_parts(selector, options, also)
+    part, rest = own_selector(selector, own[selector], options)
+    # Any named selector brings the same other parts, and this one takes no options.
+    return ensemble_parts("ncm", rest, (*also, *part.accepted)) | {"selector": part}
 
 
 def _ensemble_options(members: text_options.Count = 1) -> None:

@@ -12,16 +12,21 @@ from tceem_avalanche.errors import TceemError, unknown_name
 METHODS = (
     *("tceem", "direct", "naive", "joint", "cumulative", "ewc", "online-ewc", "si", "mas", "lwf"),
     *("gem", "agem", "replay", "gdumb", "der", "bic", "generative-replay", "slda", "ncm", "fecam"),
-    *("ranpac", "s-prompts", "l2p", "expert-gate", "boosted-trees"),
+    *("ranpac", "s-prompts", "l2p", "ease", "duct", "expert-gate", "boosted-trees"),
 )
 
 
-def split_method(text: str, own: Collection[str]) -> tuple[str, list[str], dict[str, str]]:
-    """A method's name, any further names, and its options. `own` are the user's strategies."""
+def split_method(
+    text: str, own: Collection[str], selectors: Collection[str] = ()
+) -> tuple[str, list[str], dict[str, str]]:
+    """A method's name, any further names, and its options.
+
+    `own` and `selectors` are the names of the user's strategies and selectors.
+    """
     names, options = ([text], {}) if text in own else text_options.parse(text)
     name = names[0] if names and names[0] in own else "".join(names[:1]).lower()
     if name not in (*own, *METHODS):
-        if name in registry.entries("selectors"):
+        if name in registry.entries("selectors") or names[0] in selectors:
             raise TceemError(f"{name!r} is a selector. Write the method as tceem:{text}.")
         raise unknown_name("method", name, [*own, *METHODS])
     return name, names[1:], options

@@ -1,9 +1,12 @@
 """The user's own code in an experiment: finding it, and telling when it has changed."""
 
+import copyreg
 import hashlib
+import importlib
 import inspect
 import re
 import sys
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +17,9 @@ import cloudpickle
 
 from tceem_avalanche import options as text_options
 from tceem_avalanche.ensemble.recipe import Part
+from tceem_avalanche.errors import PluginError, TceemError
 from tceem_avalanche.experts.architectures import OwnExpert
+from tceem_avalanche.registry import ROLES
 from tceem_avalanche.state import walk
 from tceem_avalanche.streams.importing import imported
 
@@ -47,6 +52,47 @@ def own_expert(given: str | Callable[..., Any]) -> Part | None:
     return part
 
 
+@dataclass(frozen=True)
+class OwnSelectorPart(Part):
+    """A selector that no entry point names. `make` is its class, or a function that returns it."""
+
+    make: Callable[..., Any]
+
+    @property
+    def factory(self) -> Callable[..., Any]:
+        return self.make
+
+    @property
+    def accepted(self) -> list[str]:
+        return list(text_options.parameters(self.make))
+
+    def create(self) -> Any:
+        try:
+            return self.make(**self.options)
+        except TypeError as error:
+            raise PluginError(f"Cannot build the selector {self.name!r}: {error}.") from error
+
+    def describe(self) -> dict[str, Any]:
+        # The user's name for it is a label. The digest tells two classes of one name apart.
+        options = text_options.with_defaults(self.make, self.options)
+        return {"name": code_digest(self.make), "options": options}
+
+
+def own_selector(
+    name: str, given: str | Callable[..., Any], options: dict[str, Any]
+) -> tuple[OwnSelectorPart, dict[str, Any]]:
+    """The selector `given` with those of a method's `options` that it takes, and the others."""
+    factory = imported(given, f"the selector {name!r}")
+    accepted, own, rest = text_options.parameters(factory), {}, {}
+    for key, value in options.items():
+        if key.startswith("selector.") or (key in accepted and key not in ROLES):
+            own[key.removeprefix("selector.")] = value
+        elif key != "selector":
+            rest[key] = value
+    checked = text_options.checked(factory, own, name)
+    return OwnSelectorPart("selectors", name, checked, factory), rest
+
+
 def code_digests(factories: Iterable[Callable[..., Any]]) -> list[str]:
     """One for each that is not built in. It changes when the user edits the code."""
     own = (f for f in factories if not getattr(f, "__module__", "").startswith("tceem_avalanche."))
@@ -54,13 +100,44 @@ def code_digests(factories: Iterable[Callable[..., Any]]) -> list[str]:
 
 
 def code_digest(factory: Callable[..., Any]) -> str:
-    digest = hashlib.sha256(_CLASS_TAG.sub(b"", cloudpickle.dumps(factory)))
+    digest = hashlib.sha256(_CLASS_TAG.sub(b"", _pickled(factory)))
     home = inspect.getmodule(getattr(factory, "func", factory))
     # What a script or a prompt defines is in the pickle already.
     modules = (m for m in walk(home, _own_imports) if m and m.__name__ != "__main__")
     for file in sorted(filter(None, map(_file_of, modules))):
         digest.update(file.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def _pickled(factory: Callable[..., Any]) -> bytes:
+    """Code that refers to what has no pickle, such as an open file, goes by its script's text."""
+    try:
+        return cloudpickle.dumps(factory)
+    except Exception:
+        script = _file_of(sys.modules["__main__"])
+        name = getattr(factory, "__qualname__", "").encode()
+        return name + (script.read_bytes() if script else uuid.uuid4().bytes)
+
+
+def require_portable(code: object) -> None:
+    """Refuse `code` that cannot be sent to another process."""
+    try:
+        cloudpickle.dumps(code)
+    except Exception as error:
+        raise TceemError(
+            f"Your code cannot be sent to other processes ({error}). Open files and the like "
+            "inside its functions, move it to a module, or run without jobs and cluster."
+        ) from error
+
+
+def _by_name(module: ModuleType) -> tuple[Any, ...]:
+    return importlib.import_module, (module.__name__,)
+
+
+# cloudpickle knows plain modules only, and a script that says torch.backends.cudnn meets another.
+for _module in list(sys.modules.values()):
+    if ModuleType in type(_module).__mro__[1:] and type(_module).__module__.startswith("torch."):
+        copyreg.pickle(type(_module), _by_name)
 
 
 def _own_imports(module: ModuleType | None) -> Iterator[ModuleType]:

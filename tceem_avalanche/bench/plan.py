@@ -48,7 +48,7 @@ class Cell:
 def plan(experiment: Experiment, token: str) -> list[list[Cell]]:
     """For each row of the tables, the cells among which validation data chooses."""
     specs = _streams(experiment)
-    texts = experiment.methods or [*DEFAULT_METHODS, *PAD_METHODS, *experiment.strategies]
+    texts = experiment.methods or [*DEFAULT_METHODS, *PAD_METHODS, *experiment.own_methods]
     for text in (*experiment.grid, *experiment.ablation, *experiment.labels):
         if text not in texts:
             raise unknown_name("method in grid, ablation or labels", text, set(texts))
@@ -93,7 +93,7 @@ def _streams(experiment: Experiment) -> list[StreamSpec]:
 
 
 def _labels(experiment: Experiment, stream: Stream) -> dict[str, str]:
-    names = {text: text for text in experiment.methods or experiment.strategies}
+    names = {text: text for text in experiment.methods or experiment.own_methods}
     if not experiment.methods:
         names = (PAD_METHODS if stream.is_pad else DEFAULT_METHODS) | names
     return {text: experiment.labels.get(text, name) for text, name in names.items()}
@@ -110,7 +110,8 @@ def _rows(
         raise TceemError(f"The grid of {text} is past the limit of {MAX_GRID_POINTS:,} points.")
 
     def method(options: dict[str, Any]) -> Method:
-        return parse_method(text, experiment.training, experiment.strategies, options, backbone)
+        training, own = experiment.training, experiment.strategies
+        return parse_method(text, training, own, options, backbone, experiment.selectors)
 
     return [(f, [(point, method(f | point)) for point in _points(grid)]) for f in _points(ablation)]
 

@@ -23,6 +23,7 @@ from tceem_avalanche.bench.additions import Evaluator
 from tceem_avalanche.bench.backbones import features_among, named
 from tceem_avalanche.bench.building import Built
 from tceem_avalanche.bench.measures import summarise
+from tceem_avalanche.bench.predictions import Answers
 from tceem_avalanche.bench.workspace import WORKSPACE, Run
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.disk_cache import DiskCache, cache_folder
@@ -64,14 +65,15 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
     stream, cache = WORKSPACE.stream(run), WORKSPACE.cache
     # Under other hardware or versions, both the features and their cost could differ.
     context = repr((_hardware(run.device), version("pillow")))
-    disk = DiskCache(cache_folder(), 1e9 * run.cache_gb, run.device, context)
+    disk = DiskCache(cache_folder(), 1e9 * run.cache_gb, run.device, context, WORKSPACE.began)
     cache.disk = disk if run.cache_gb else None
     cache.start_run()
     start = time.perf_counter()
     recorder = routing_metrics()
     watched = standard_metrics() if run.loggers else []
     metrics, plugins = run.additions.made()
-    evaluator = Evaluator([recorder, *watched], metrics, loggers)
+    answers = Answers()
+    evaluator = Evaluator([recorder, *watched, *[answers] * run.predictions], metrics, loggers)
     if metrics or plugins:  # they must see the training, so this run takes over no other's work
         cache = Cache(cache.max_bytes, cache.disk)
     built = run.method.build(stream, run.seed, cache, device=run.device, evaluator=evaluator)
@@ -102,6 +104,7 @@ def _measure(run: Run, loggers: list[Any]) -> dict[str, Any]:
         "retained_bytes": retained_bytes(strategy) + nbytes(built.outside),
         "needs": sorted(needs),
         "training": training if built.is_trained else None,
+        "predictions": answers.table(stream, recorder.outcomes) if run.predictions else None,
     }
 
 

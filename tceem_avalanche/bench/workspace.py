@@ -19,6 +19,9 @@ from tceem_avalanche.evaluation.quiet import without_deprecations
 from tceem_avalanche.streams.catalogue import StreamSpec
 from tceem_avalanche.streams.stream import Stream
 
+#: The bound of the features and other shared work that a process keeps in memory.
+MEMORY_BYTES = 3 * 2**30
+
 
 @dataclass(frozen=True)
 class Run:
@@ -40,6 +43,8 @@ class Run:
     additions: Additions = field(default_factory=Additions)
     #: The bound of the features on disk.
     cache_gb: float = 0
+    #: Whether the result has the last answer for each test sample.
+    predictions: bool = False
 
 
 def with_own_gpu(run: Run, process: int) -> Run:
@@ -59,12 +64,14 @@ class _Workspace:
         self.clear()
 
     def clear(self) -> None:
-        self.cache = Cache(3 * 2**30)
+        self.cache = Cache(MEMORY_BYTES)
         self.cache.is_sealed = True
         self._key: tuple[str, str] | None = None
         self._streams: dict[str, Stream] = {}
         self._seed: int | None = None
         self.load_seconds = 0.0
+        #: When the work on this stream began, as a time stamp.
+        self.began = time.time()
         vars(self).pop("latest", None)
 
     def load(self, spec: StreamSpec, token: str) -> str:

@@ -1,7 +1,7 @@
 """tceem bench and tceem report."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -45,6 +45,9 @@ def bench(
     threads: Annotated[int | None, Option(help="Threads per run. [default: cores / jobs]")] = None,
     cluster: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     report: Annotated[bool | None, Option("--report/--no-report", help="Write the report.")] = None,
+    predictions: Annotated[
+        bool | None, Option("--predictions", help="Store each run's answer for each test sample.")
+    ] = None,
     cache_gb: Annotated[
         float | None, Option(help="Photo features kept on disk; 0 keeps none. [default: 5]")
     ] = None,
@@ -73,14 +76,16 @@ def bench(
         threads=threads,
         cluster=cluster,
         report=report,
+        predictions=predictions,
         cache_gb=cache_gb,
         force=force or None,
     )
     for _, given in experiment.streams:
         require_stream(given)
     for text in experiment.methods or ():
-        name, further, _ = split_method(text, experiment.strategies)
-        if name == "tceem" and name not in experiment.strategies:
+        name, further, _ = split_method(text, experiment.strategies, experiment.selectors)
+        is_own = name in experiment.strategies or "".join(further) in experiment.selectors
+        if name == "tceem" and not is_own:
             require_parts("selectors", ":".join(further))
     require_parts("experts", expert)
 
@@ -117,6 +122,12 @@ def report(
     sd: Annotated[
         bool, Option("--sd", help="± is the standard deviation, not the 95% interval.")
     ] = False,
+    against: Annotated[
+        str | None, Option(help="The method for p-values. [default: the best baseline]")
+    ] = None,
+    methods: Annotated[
+        str | None, Option(help="The rows, as in tceem,replay. [default: all]")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Write OUT/report.html, with the tables as Markdown and LaTeX and the figures as PDF."""
@@ -127,4 +138,6 @@ def report(
         from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS
 
     chosen = columns.lower().replace(",", " ").split() if columns else DEFAULT_COLUMNS
-    echo(str(write_report(out, chosen, "sd" if sd else "interval", force=force)))
+    rows = [name.strip() for name in (methods or "").split(",") if name.strip()]
+    spread: Literal["sd", "interval"] = "sd" if sd else "interval"
+    echo(str(write_report(out, chosen, spread, against=against, methods=rows, force=force)))

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tceem_avalanche import options
 from tceem_avalanche.cli.early import importing, require_parts
 from tceem_avalanche.cli.printing import print_table
 from tceem_avalanche.errors import PluginError
@@ -45,24 +46,32 @@ def list_all() -> None:
 
 
 def _about(factory: Any) -> list[str]:
-    from tceem_avalanche.options import option_names
-
     return [
-        " ".join(option_names(factory)),
+        " ".join(options.option_names(factory)),
         inspect.cleandoc(factory.__doc__ or "").partition("\n")[0].replace("`", ""),
     ]
 
 
 def check_selector(
-    name: Annotated[str, typer.Argument(help="A selector, with options as in lof:neighbors=5.")],
+    name: Annotated[
+        str,
+        typer.Argument(help="A selector's name or module:Class. Options as in lof:neighbors=5."),
+    ],
 ) -> None:
     """Run the conformance checks on a selector."""
+    names, given = options.parse(name)
     require_parts("selectors", name)
 
     with importing():
         from tceem_avalanche.checks import run_checks
 
-    results = run_checks(name)
+    selector: Any = name
+    if len(names) == 2:
+        from tceem_avalanche.streams.importing import imported
+
+        factory = imported(":".join(names), "the selector")
+        selector = factory(**options.checked(factory, given, names[1]))
+    results = run_checks(selector)
     for check, failure in results:
         typer.echo(f"FAILED {check}: {failure}" if failure else f"ok     {check}")
     if any(result.failure for result in results):

@@ -1,7 +1,7 @@
 """A stream's table of methods."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tceem_avalanche.report.tables import (
     stream_title,
     with_spread,
 )
-from tceem_avalanche.results.accuracies import Accuracies
+from tceem_avalanche.results.accuracies import Accuracies, headline
 from tceem_avalanche.results.store import Record
 
 _REGULARISERS = ("ewc", "online-ewc", "si", "mas", "lwf")
@@ -39,6 +39,7 @@ _FIGURES = {
     "unseen_accuracy": _Figure("Unseen %", has_spread=True),
     "weighted_accuracy": _Figure("Accuracy by sample %", has_spread=True),
     "weighted_average_accuracy": _Figure("Average by sample %", has_spread=True),
+    "forgetting": _Figure("Forgetting", -1),
     "bwt": _Figure("BWT"),
     "forward_transfer": _Figure("FWT"),
     "routing_error": _Figure("Routing error %", -1),
@@ -56,36 +57,77 @@ _TEXTS: dict[str, tuple[str, Callable[[list[Record]], str]]] = {
 }
 COLUMNS = (*_FIGURES, *_TEXTS, "p", "domains", "metrics")
 DEFAULT_COLUMNS = (
-    *("accuracy", "p", "average_accuracy", "unseen_accuracy", "bwt", "forward_transfer"),
-    *("routing_error", "metrics", "seconds", "retained_bytes", "seeds", "needs"),
+    *("accuracy", "p", "average_accuracy", "unseen_accuracy", "forgetting", "bwt"),
+    *(
+        "forward_transfer",
+        "routing_error",
+        "metrics",
+        "seconds",
+        "retained_bytes",
+        "seeds",
+        "needs",
+    ),
 )
 
 
 def leaderboard(
-    stream: str, runs: Runs, columns: Sequence[str] = DEFAULT_COLUMNS, spread: Spread = "interval"
+    stream: str,
+    runs: Runs,
+    columns: Sequence[str] = DEFAULT_COLUMNS,
+    spread: Spread = "interval",
+    against: str | None = None,
 ) -> Table:
-    """The best method first. A column that would be empty is left out."""
-    runs = dict(sorted(runs.items(), key=lambda item: -(mean(item[1], "accuracy") or 0)))
+    """The best method first. A column that would be empty is left out.
+
+    The p-values compare with the method `against`, or else with the best baseline.
+    """
+    latest = _latest(runs)
+    accuracy = headline(latest)
+    runs = dict(sorted(runs.items(), key=lambda item: -(mean(item[1], accuracy) or 0)))
     table = Table(stream_title(stream, runs), ["Method"], [[name] for name in runs])
     firsts = [own[0] for own in runs.values()]
     for factor in dict.fromkeys(name for run in firsts for name in run.get("factors", ())):
         _add(table, factor, [str(run.get("factors", {}).get(factor, "")) for run in firsts], True)
-    for column in columns:
+    for column in dict.fromkeys(headline(latest, column) for column in columns):
         if column in _TEXTS:
             title, cell = _TEXTS[column]
             _add(table, title, list(map(cell, runs.values())), is_text=column != "seeds")
         elif column == "p":
-            _add_p_values(table, runs)
+            _add_p_values(table, runs, accuracy, against)
         else:
             for figure, values in _figures(column, runs):
                 _add_figure(table, figure, values, spread)
-    if any(len(own) > 1 for own in runs.values()):
-        kind = "95% interval" if spread == "interval" else "standard deviation"
-        varied = " and the ".join(firsts[0]["config"].get("vary", ()))
-        detail = f", which vary the {varied}" if varied else ""
-        table.notes.insert(0, f"± is the {kind} over seeds{detail}.")
-    table.notes += _notes(stream, runs)
+    table.notes = [*_spread_note(list(runs.values()), spread), *table.notes, *_notes(stream, runs)]
     return table
+
+
+def summary(
+    streams: dict[str, Runs], spread: Spread = "interval", order: Sequence[str] = ()
+) -> Table:
+    """The last accuracy of each method on each stream. The methods in `order` come first."""
+    methods = list(dict.fromkeys([*order, *(name for runs in streams.values() for name in runs)]))
+    table = Table("Accuracy % after the last experience", ["Method"], [[name] for name in methods])
+    for stream, runs in streams.items():
+        accuracy = headline(_latest(runs))
+        title = stream_title(stream, runs) + ", by sample" * (accuracy != "accuracy")
+        values = [[run.get(accuracy) for run in runs.get(name, [{}])] for name in methods]
+        _add_figure(table, replace(_FIGURES[accuracy], title=title), values, spread)
+    table.notes += _spread_note([own for runs in streams.values() for own in runs.values()], spread)
+    return table
+
+
+def _latest(runs: Runs) -> Record:
+    """Its experiment says how a stream's accuracy is weighed, for all methods alike."""
+    return max((run for own in runs.values() for run in own), key=lambda run: run["requested"])
+
+
+def _spread_note(rows: list[list[Record]], spread: Spread) -> list[str]:
+    if not (counts := sorted({len(own) for own in rows if len(own) > 1})):
+        return []
+    kind = "95% interval" if spread == "interval" else "standard deviation"
+    varied = " and the ".join(rows[0][0]["config"].get("vary", ()))
+    detail = f", which vary the {varied}" if varied else ""
+    return [f"± is the {kind} over {' or '.join(map(str, counts))} seeds{detail}."]
 
 
 def _figures(column: str, runs: Runs) -> list[tuple[_Figure, list[list[Any]]]]:
@@ -121,14 +163,15 @@ def _add_figure(table: Table, figure: _Figure, values: list[list[Any]], spread: 
     _add(table, figure.title, cells)
 
 
-def _add_p_values(table: Table, runs: Runs) -> None:
-    by_seed = {name: {r["seed"]: r["accuracy"] for r in own} for name, own in runs.items()}
+def _add_p_values(table: Table, runs: Runs, accuracy: str, against: str | None) -> None:
+    by_seed = {name: {r["seed"]: r[accuracy] for r in own} for name, own in runs.items()}
     # Joint training sees the whole stream at once: it is a ceiling, not a rival.
     rivals = [n for n, own in runs.items() if own[0]["is_baseline"]]
-    rival = next((name for name in rivals if "look-ahead" not in runs[name][0]["needs"]), None)
-    values = [paired_p_value(own, by_seed[rival]) if rival else None for own in by_seed.values()]
+    rival = against or next((n for n in rivals if "look-ahead" not in runs[n][0]["needs"]), "")
+    values = [paired_p_value(own, by_seed.get(rival, {})) for own in by_seed.values()]
     if _add(table, "p", ["" if p is None else f"{p:.2g}" for p in values]):
-        table.notes.append(f"p is a paired t-test against the best baseline, {rival}.")
+        which = "" if against else "the best baseline, "
+        table.notes.append(f"p is a paired t-test against {which}{rival}.")
 
 
 def _add(table: Table, title: str, cells: list[str], is_text: bool = False) -> bool:

@@ -12,13 +12,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.files import replacing, require_writable
 from tceem_avalanche.progress import track
 from tceem_avalanche.report import accuracy_figures, error_figures
 from tceem_avalanche.report.canvas import style
 from tceem_avalanche.report.formats import Table, to_latex, to_markdown
-from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS, leaderboard
+from tceem_avalanche.report.leaderboard import DEFAULT_COLUMNS, leaderboard, summary
 from tceem_avalanche.report.tables import Runs, Spread, by_stream, pad_tables
 from tceem_avalanche.results.outputs import FIGURE, REPORT, require_folder_writable
 from tceem_avalanche.results.store import Record, Store
@@ -47,43 +47,63 @@ def write_report(
     columns: Sequence[str] = DEFAULT_COLUMNS,
     spread: Spread = "interval",
     *,
+    against: str | None = None,
+    methods: Sequence[str] = (),
     force: bool = False,
 ) -> Path:
-    """Write report.html, tables.md, tables.tex and figures/*.pdf from the runs stored in `out`.
+    """Write report.html, tables.md, tables.tex, summary.tex and figures/*.pdf in `out`.
 
-    `columns` are those of the leaderboards, and `spread` is what ± stands for. `force` lets
-    these files replace others than an earlier report's.
+    Parameters
+    ----------
+    columns : those of the leaderboards.
+    spread : what ± stands for.
+    against : the method with which the p-values compare; by default the best baseline.
+    methods : the rows to show, by their names in the tables; by default all.
+    force : let these files replace others than an earlier report's.
     """
     folder = Path(out)
     records = [record for record in Store(folder).current() if not record["is_trial"]]
     if not records:
         raise TceemError(f"There are no results in {folder}. Run tceem bench --out {folder} first.")
+    records = _chosen(records, methods, against)
     require_folder_writable(folder, REPORT, force=force)
+    overview = summary(by_stream(records), spread, methods)
     streams = [
         {
-            "table": leaderboard(name, runs, columns, spread),
+            "table": leaderboard(name, runs, columns, spread, against),
             "sections": _figures(runs, folder, f"{number}-{name}", force),
         }
         for number, (name, runs) in enumerate(track(by_stream(records).items(), "Drawing"), 1)
     ]
     attack_tables = pad_tables(records)
     tables: list[Any] = [*(stream["table"] for stream in streams), *attack_tables]
+    overviews = [overview] if len(streams) > 1 else []
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
     page = environment.get_template("report.html.jinja").render(
+        overviews=overviews,
         streams=streams,
         attack_tables=attack_tables,
         failures=[record for record in records if record.get("error")],
         settings=_settings(records),
     )
     texts = {
-        "tables.md": "\n".join(map(to_markdown, tables)),
+        "tables.md": "\n".join(map(to_markdown, overviews + tables)),
         "tables.tex": to_latex(tables),
+        "summary.tex": to_latex([overview]),
         "report.html": page,
     }
     for name, text in texts.items():
         with replacing(folder / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
     return folder / "report.html"
+
+
+def _chosen(records: list[Record], methods: Sequence[str], against: str | None) -> list[Record]:
+    """The runs of `methods`, and of the method that they are compared with."""
+    known, wanted = {record["method"] for record in records}, {*methods, *filter(None, [against])}
+    if unknown := wanted - known:
+        raise unknown_name("method in these results", min(unknown), known)
+    return [record for record in records if not methods or record["method"] in wanted]
 
 
 def _figures(runs: Runs, folder: Path, name: str, force: bool) -> dict[str, list[dict[str, str]]]:

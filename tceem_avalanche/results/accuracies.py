@@ -7,6 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 
+def headline(run: dict[str, Any], figure: str = "accuracy") -> str:
+    """The name of `figure` as the run's experiment weighs it: by domains, or by samples."""
+    is_weighted = run.get("weigh") == "samples" and figure in ("accuracy", "average_accuracy")
+    return f"weighted_{figure}" if is_weighted else figure
+
+
 @dataclass
 class Accuracies:
     #: A row for each evaluation, and a column for each test set.
@@ -38,9 +44,21 @@ class Accuracies:
         chosen = (self.tasks[:count] if is_matched else self.domains for count in learned)
         return np.array([self._mean(*pair, weighted) for pair in enumerate(chosen)])
 
+    def forgetting(self) -> float:
+        """The mean fall of the earlier domains, from the best that each had since it was learned.
+
+        As in Chaudhry et al. (2018), the last evaluation is not among those, so a gain is negative.
+        """
+        by_domain, earlier = self.by_domain(), self.tasks[:-1]
+        if len(self.matrix) != len(self.tasks) or not earlier or not {*earlier} <= {*by_domain}:
+            return np.nan
+        curves = (by_domain[task][step:] for step, task in enumerate(earlier))
+        return float(np.mean([curve[:-1].max() - curve[-1] for curve in curves]))
+
     def headlines(self) -> dict[str, float]:
         unseen = [domain for domain in self.domains if domain not in (*self.tasks, None)]
         result = {"unseen_accuracy": self._mean(-1, unseen, weighted=False)}
+        result["forgetting"] = self.forgetting()
         for prefix in "", "weighted_":
             curve = self.curve(weighted=bool(prefix))
             known = curve[~np.isnan(curve)]

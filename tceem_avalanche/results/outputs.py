@@ -7,14 +7,16 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import OutputKind, require_writable
 
 _TABLE = OutputKind("a table of runs", rb"\Astream,method,seed,")
+_LATEX = OutputKind(
+    "a benchmark's tables", rb"\A\\begin\{table\}\s+\\caption[\s\S]*?\\toprule\s+Method &"
+)
 #: By name. The files in runs/ and logs/ are named by digests of their own.
 TABLES = dict.fromkeys(["results.csv", "tuning.csv", "pad.csv"], _TABLE)
 REPORT = {
     "report.html": OutputKind.page("a benchmark's report", "Continual learning benchmark"),
     "tables.md": OutputKind("a benchmark's tables", rb"\A### [^\n]*\s+\| Method \|"),
-    "tables.tex": OutputKind(
-        "a benchmark's tables", rb"\A\\begin\{table\}\s+\\caption[\s\S]*?\\toprule\s+Method &"
-    ),
+    "tables.tex": _LATEX,
+    "summary.tex": _LATEX,
 }
 FIGURE = OutputKind("a benchmark's figure", rb"/Creator \(Matplotlib")
 

@@ -25,6 +25,9 @@ class Store:
     def log_folder(self, key: str) -> Path:
         return self.folder / "logs" / key
 
+    def predictions_file(self, key: str) -> Path:
+        return self.folder / "predictions" / f"{key}.csv"
+
     def write(self, record: Record) -> None:
         text = json.dumps(_without_nan({**record, "format_version": FORMAT_VERSION}), default=str)
         with replacing(self.folder / "runs" / f"{record['key']}.json") as temporary:

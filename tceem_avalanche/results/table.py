@@ -18,7 +18,7 @@ _MORE_NUMBERS = (
 )
 _COLUMNS = (
     *("stream", "method", "seed", *_NUMBERS, "needs", "split", "grid_point", "error", "key"),
-    *(*_MORE_NUMBERS, "expert", "features", "order"),
+    *(*_MORE_NUMBERS, "expert", "features", "order", "forgetting"),
 )
 
 
@@ -37,7 +37,7 @@ def results_frame(records: list[Record]) -> pd.DataFrame:
         for record in records
     ]
     frame = pd.DataFrame(rows, columns=_COLUMNS)
-    frame = frame.astype(dict.fromkeys((*_NUMBERS, *_MORE_NUMBERS), float))
+    frame = frame.astype(dict.fromkeys((*_NUMBERS, *_MORE_NUMBERS, "forgetting"), float))
     further = pd.DataFrame([r.get("factors", {}) | r.get("metrics", {}) for r in records])
     whole_numbers = {"retained_bytes": "Int64", "left_out": "Int64"}
     further = further.rename(columns={name: f"{name}_own" for name in _COLUMNS})
@@ -59,20 +59,21 @@ def write_tables(store: Store) -> None:
     """results.csv, and tuning.csv and pad.csv where there is something to put in them."""
     records = store.current()
     final = [record for record in records if not record["is_trial"]]
-    _write_csv(results_frame(final), store.folder / "results.csv")
+    write_csv(results_frame(final), store.folder / "results.csv")
     tried = [record for record in records if record["is_trial"]]
     winners = {_point(record) for record in final}
     trials = results_frame(tried).assign(chosen=[_point(record) in winners for record in tried])
     for name, frame in ("tuning.csv", trials), ("pad.csv", pad_frame(final)):
         if len(frame):
-            _write_csv(frame, store.folder / name)
+            write_csv(frame, store.folder / name)
 
 
 def _point(record: Record) -> str:
     return json.dumps([record["config"]["data"], record["config"]["method"]], sort_keys=True)
 
 
-def _write_csv(frame: pd.DataFrame, file: Path) -> None:
+def write_csv(frame: pd.DataFrame, file: Path) -> None:
+    """Whole or not at all, and with no text that a spreadsheet would take for a formula."""
     texts = frame.select_dtypes(exclude=["number", "bool"])
     safe = texts.map(lambda cell: spreadsheet_text(cell) if isinstance(cell, str) else cell)
     with replacing(file) as temporary:

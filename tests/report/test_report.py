@@ -16,10 +16,11 @@ from toys import write_images
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.report import accuracy_figures, error_figures, write_report
-from tceem_avalanche.report.leaderboard import leaderboard
+from tceem_avalanche.report import accuracy_figures, error_figures, page, write_report
+from tceem_avalanche.report.leaderboard import leaderboard, summary
 from tceem_avalanche.report.statistics import half_interval, paired_p_value
 from tceem_avalanche.report.tables import by_stream
+from tceem_avalanche.results.accuracies import Accuracies
 from tceem_avalanche.results.store import Store
 from tceem_avalanche.streams.catalogue import StreamSpec
 from tceem_avalanche.streams.own import own_stream
@@ -53,10 +54,10 @@ def test_names_stay_text_everywhere(tmp_path):
     run_experiment(
         streams=tmp_path / "@data", methods=methods, labels=labels, training=training, out=out
     )
-    page = Page((out / "report.html").read_text())
-    assert "script" not in page.tags and set(NAMES) <= set(page.texts)
-    assert len(page.links) == len(list(out.glob("figures/*.pdf"))) == 9
-    assert all(link.startswith("data:") for link in page.links)
+    html = Page((out / "report.html").read_text())
+    assert "script" not in html.tags and set(NAMES) <= set(html.texts)
+    assert len(html.links) == len(list(out.glob("figures/*.pdf"))) == 9
+    assert all(link.startswith("data:") for link in html.links)
     with (out / "results.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (rows[1]["stream"], rows[1]["method"]) == ("'@data", "'=1+1")
@@ -161,6 +162,37 @@ def test_the_report_tells_budgets_apart_and_gives_closed_forms_none(tmp_path):
     common = {"streams": "split-digits:experiences=2", "out": tmp_path}
     run_experiment(methods="naive,ncm", training={"epochs": 1}, report=False, **common)
     run_experiment(methods="replay", training={"epochs": 2}, **common)
-    page = (tmp_path / "report.html").read_text()
-    assert "naive trained with epochs=1." in page and "replay trained with epochs=2." in page
-    assert page.count("no gradient steps") == 1
+    html = (tmp_path / "report.html").read_text()
+    assert "naive trained with epochs=1." in html and "replay trained with epochs=2." in html
+    assert html.count("no gradient steps") == 1
+
+
+def test_forgetting_is_the_fall_from_the_best_since_a_domain_was_learned():
+    matrix = [[0.6, 0.99, 0.1], [0.9, 0.7, 0.2], [0.5, 0.8, 0.9]]
+    run = {"matrix": matrix, "tasks": [*"abc"], "test_domains": [*"abc"], "test_sizes": [1] * 3}
+    assert Accuracies.of(run).forgetting() == pytest.approx(((0.9 - 0.5) + (0.7 - 0.8)) / 2)
+    for stored in Store(STORED).current():
+        assert stored["forgetting"] == pytest.approx(-stored["bwt"])  # as it is for two domains
+
+
+def test_the_reference_and_the_rows_can_be_chosen(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(page, "_SECTIONS", {})
+    shutil.copytree(STORED, out := tmp_path / "out")
+    cli("report", out, "--against", "tceem")
+    assert "t-test against tceem." in (out / "tables.md").read_text()
+    cli("report", out, "--methods", "naive")
+    assert "tceem" not in (out / "tables.tex").read_text() + (out / "summary.tex").read_text()
+    with pytest.raises(TceemError, match="Did you mean 'naive'"):
+        write_report(out, against="niave")
+
+
+def test_the_summary_has_a_column_for_each_stream_weighed_as_its_experiment_asks():
+    runs = by_stream(Store(STORED).current())["synthetic-pad:samples=20"]
+    weighed = [r | {"weigh": "samples", "weighted_accuracy": 0.25} for r in runs["naive"]]
+    streams = {"one": runs, "two": {"naive": weighed}}
+    table = summary(streams, "sd", ["naive", "tceem"])
+    ours = [100 * run["accuracy"] for run in runs["tceem"]]
+    assert table.header[2] == "two (synthetic data), by sample"
+    assert table.rows[0][::2] == ["naive", "25.00 ± 0.00"]
+    assert table.rows[1] == ["tceem", f"{mean(ours):.2f} ± {stdev(ours):.2f}", ""]
+    assert leaderboard("two", streams["two"]).header[1] == "Accuracy by sample %"
