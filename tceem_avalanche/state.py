@@ -20,8 +20,8 @@ from tceem_avalanche import options
 class Component:
     """A part of an ensemble whose state is what it keeps on `self`.
 
-    Tensors, NumPy arrays, numbers, strings, other components, and lists, tuples and dicts of
-    them need no further code. For anything else, override `get_state` and `set_state`.
+    Tensors, torch modules, NumPy arrays, numbers, strings, other components, and lists, tuples and
+    dicts of them need no further code. For the rest, override `get_state` and `set_state`.
     """
 
     #: What the part keeps or assumes beyond its own task's data. Reports show it.

@@ -10,10 +10,9 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from tceem_avalanche.checks.toy import TASKS, Toy
+from tceem_avalanche.checks.toy import TASKS, Toy, ToyFeatures
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.errors import PluginError, TceemError
-from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.formats.model_file.encoding import Decoder, Encoder
 
 
@@ -100,7 +99,7 @@ def no_mutation(spec: Any) -> None:
     for samples, inputs in zip(
         [*toy.fitted_on, scored], [*fresh.training, fresh.inputs], strict=True
     ):
-        same &= torch.equal(samples.features_of(Pixels()), inputs)
+        same &= torch.equal(samples.features_of(ToyFeatures()), inputs)
         same &= torch.equal(samples.inputs, inputs)
     _require(same, "The samples were changed.")
 

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.recipe import empty_set
+from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.learning.fitting import Expert, with_task
+from tceem_avalanche.selectors.tokens import block_tokens
 from tceem_avalanche.selectors.view import View
 
 TASKS = 3
@@ -24,6 +26,15 @@ class _Expert(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         logits = 8 - (inputs[:, None] - self.centres).norm(dim=2)
         return nn.functional.pad(logits, (0, 1))
+
+
+class ToyFeatures(Pixels):
+    """The inputs themselves, which also stand in for a transformer's tokens."""
+
+
+@block_tokens.register
+def _(extractor: ToyFeatures, samples: Samples, block: int) -> Tensor:
+    return samples.features_of(extractor)[:, None].repeat(1, 5, 1)
 
 
 class Toy:
@@ -43,7 +54,7 @@ class Toy:
         self.tasks = torch.arange(TASKS).repeat_interleave(20)
         self.classes = torch.arange(len(self.tasks)) % 2
         self.inputs = torch.cat([draw(*pair) for pair in enumerate(self.classes.chunk(TASKS))])
-        self.records = empty_set(spec, "pixels", "hard", None)
+        self.records = empty_set(spec, ToyFeatures(), "hard", None)
         self.fitted_on: list[Samples] = []
 
     def fit(self) -> Toy:

@@ -13,6 +13,7 @@ from tceem_avalanche.data.samples import CHUNK, Samples
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.modules import logits_of
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.selectors.tokens import block_tokens
 
 
 class View(Samples):
@@ -41,6 +42,11 @@ class View(Samples):
         if (extractor := self.extractor) is None:
             raise TceemError("This selector reads features: set its uses_features to True.")
         return self._remembered(extractor, lambda: self.features_of(extractor))
+
+    def tokens(self, block: int) -> Tensor:
+        """The output of the backbone's `block`, (n, tokens, width), with the class token first."""
+        compute = partial(block_tokens, self.extractor, self, block)
+        return self._remembered(self.extractor, compute, ("tokens", block))
 
     @property
     def logits(self) -> Tensor:

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tceem_avalanche import registry
 from tceem_avalanche.errors import PluginError
+from tceem_avalanche.formats.model_file.modules import module_class, module_state, rebuilt_module
 from tceem_avalanche.state import Component, tensor_digest
+
+#: torch's transformer layers keep one of these functions as an attribute.
+_ACTIVATIONS = {"relu": F.relu, "gelu": F.gelu}
 
 
 class Encoder:
@@ -18,7 +23,7 @@ class Encoder:
     def __init__(self) -> None:
         self.tensors: dict[str, Tensor] = {}
         self.components: list[dict[str, Any]] = []
-        self.classes: list[type[Component]] = []
+        self.classes: list[type] = []
         self._seen: dict[int, tuple[Any, Any]] = {}
 
     def encode(self, value: Any, where: str = "state") -> Any:
@@ -26,6 +31,8 @@ class Encoder:
             return value.item()
         if value is None or isinstance(value, bool | int | float | str):
             return value
+        if isinstance(value, set):
+            return {"set": self.encode(sorted(value, key=repr), where)}
         if isinstance(value, list | tuple):
             items = [self.encode(item, where) for item in value]
             return items if isinstance(value, list) else {"tuple": items}
@@ -43,6 +50,16 @@ class Encoder:
             self.components.append({"class": name, "plugin": plugin, "state": state})
             self.classes.append(type(value))
             return {"component": len(self.components) - 1}
+        if isinstance(value, nn.Module):
+            cls, state = type(value), self.encode(module_state(value), where)
+            self.classes.append(cls)
+            named = [cls.__module__, cls.__qualname__]
+            return {"module": named, "state": state, "object": len(self._seen)}
+        if isinstance(value, nn.Parameter):
+            stored, trains = self._store(value), value.requires_grad
+            return {"parameter": stored, "trains": trains, "object": len(self._seen)}
+        if activation := next((name for name, f in _ACTIVATIONS.items() if f is value), None):
+            return {"activation": activation}
         if isinstance(value, Tensor):
             return {"tensor": self._store(value), "object": len(self._seen)}
         if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
@@ -50,7 +67,8 @@ class Encoder:
             return {"array": stored, "object": len(self._seen)}
         raise PluginError(
             f"{where} holds a {type(value).__name__}, which cannot be saved. Keep only tensors, "
-            "numbers, strings, and lists and dicts of them, or override get_state and set_state."
+            "torch modules, numbers, strings, and lists and dicts of them, or override get_state "
+            "and set_state."
         )
 
     def _store(self, tensor: Tensor) -> str:
@@ -68,11 +86,13 @@ class Decoder:
         self,
         components: list[dict[str, Any]],
         tensors: dict[str, Tensor],
-        classes: Iterable[type[Component]] = (),
+        classes: Iterable[type] = (),
     ) -> None:
         self._records, self._tensors = components, tensors
         self._classes = {cls.__qualname__: cls for cls in classes}
         self._components: dict[int, Component] = {}
+        self._met: list[type] = []
+        self._layers: dict[int, nn.Module | nn.Parameter] = {}
         self._objects: dict[str, dict[int | None, Tensor]] = {}
 
     def decode(self, value: Any) -> Any:
@@ -86,12 +106,25 @@ class Decoder:
         if kind in ("tensor", "array"):
             tensor = self._tensor(content, value.get("object"))
             return tensor if kind == "tensor" else tensor.numpy()
-        return {"tuple": tuple, "dict": dict}[kind](self.decode(content))
+        if kind in ("module", "parameter"):
+            if value["object"] not in self._layers:
+                self._layers[value["object"]] = self._layer(kind, content, value)
+            return self._layers[value["object"]]
+        if kind == "activation":
+            return _ACTIVATIONS[content]
+        return {"tuple": tuple, "dict": dict, "set": set}[kind](self.decode(content))
+
+    def _layer(self, kind: str, content: Any, value: dict[str, Any]) -> nn.Module | nn.Parameter:
+        if kind == "parameter":
+            return nn.Parameter(self._tensor(content, value["object"]), value["trains"])
+        cls = module_class(content[0], content[1], [*self._classes.values(), *self._met])
+        return rebuilt_module(cls, self.decode(value["state"]))
 
     def _component(self, number: int) -> Component:
         if number not in self._components:
             record = self._records[number]
             cls = self._class_of(record)
+            self._met.append(cls)
             component = cls.__new__(cls)
             component.set_state({key: self.decode(item) for key, item in record["state"].items()})
             self._components[number] = component
