@@ -83,7 +83,8 @@ def test_order_forgetting_combining_and_saving_are_exact(model, tmp_path):
     both = combine(learned(SITES[1], names="b"), first)
     torch.testing.assert_close(both(TEST), expected, atol=1e-4, rtol=0)
     model.save(tmp_path / "model")
-    assert torch.equal((loaded := ExpertEnsemble.load(tmp_path / "model"))(TEST), expected)
+    loaded = ExpertEnsemble.load(tmp_path / "model")
+    assert torch.equal(loaded(TEST), expected)
     loaded.forget("b")
     assert torch.equal(loaded(TEST), first(TEST))
 
