@@ -32,6 +32,7 @@ CANDIDATES = {
     "KERNEL_SHARPNESS": (0.3, 1.2),
     "KERNEL_PENALTY": (2e-4, 5e-3),
     "KERNEL_GAIN": (8, 32),
+    "GROUP_PRIOR": (3, 30),
 }
 #: So many cases of each situation are tried on each data set.
 CASES = 2

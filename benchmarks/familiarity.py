@@ -8,7 +8,8 @@ from common import load, parser, show
 
 from tceem_avalanche import ExpertEnsemble, Samples
 from tceem_avalanche.experts.architectures import NoExpert
-from tceem_avalanche.learning.fitting import Expert, with_task
+from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.learning.fitting import with_task
 from tceem_avalanche.streams.own import own_stream
 
 SIZES, DRAWS, TESTED = (20, 75, 300, 10_000), 5, 300

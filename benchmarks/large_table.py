@@ -1,37 +1,50 @@
-"""Time and memory of `learn` on a synthetic table of 100 columns: python large_table.py ROWS."""
+"""Time and memory of `learn` and of boosted trees, on a synthetic table of 100 columns.
+
+Run it as ``python large_table.py ROWS``. Each method gets the DataFrame in a process of its own.
+"""
 
 import resource
 import sys
-import tempfile
-import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import pandas as pd
-import torch
-
-from tceem_avalanche import learn
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+from common import show
+from tables import ours, scored, trees
+from threadpoolctl import threadpool_limits
 
 
-def write(file: Path, rows: int) -> None:
+def table(rows: int, seed: int) -> pd.DataFrame:
     """Four of the columns decide the class, and not linearly."""
-    random = np.random.default_rng(0)
-    for part in range(rows // 2000):
-        frame = pd.DataFrame(random.normal(size=(2000, 100)).round(6)).add_prefix("x")
-        frame["label"] = np.sin(2 * frame.x0) + frame.x1 * frame.x2 + frame.x3 / 2 > 0
-        frame.to_csv(file, mode="a", header=part == 0, index=False)
+    numbers = np.random.default_rng(seed).normal(size=(100, rows)).T
+    frame = pd.DataFrame(numbers, columns=[f"x{n}" for n in range(100)], copy=False)
+    frame["label"] = np.where(np.sin(2 * frame.x0) + frame.x1 * frame.x2 > frame.x3 / 2, "a", "b")
+    return frame
 
 
-torch.set_num_threads(1)
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    write(folder / "small.csv", 4000)
-    learn(folder / "small.model", folder / "small.csv", epochs=1)  # so that all is imported
-    write(folder / "table.csv", int(sys.argv[1]))
-    before, start = peak_megabytes(), time.process_time()
-    print(learn(folder / "table.model", folder / "table.csv"))
-    print(f"{time.process_time() - start:.1f} s, {peak_megabytes() - before:.0f} MB")
+def peak_bytes() -> int:
+    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def measured(method, rows: int) -> list[str]:
+    threadpool_limits(1)
+    test = table(5000, 1)
+    inputs = test.drop(columns="label")
+    method(test[:300], inputs[:9])  # so that all is imported
+    train = table(rows, 0)
+    before = peak_bytes()
+    found, seconds = method(train, inputs)
+    copies = (peak_bytes() - before) / train.memory_usage().sum()
+    return [
+        method.__name__,
+        f"{scored(found, test.label)[0]:.1f}",
+        f"{seconds:.1f}",
+        f"{copies:.1f}",
+    ]
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        rows = list(pool.map(measured, [ours, trees], [int(sys.argv[1])] * 2))
+    header = ["Method", "Accuracy %", "Processor seconds", "Further memory, over the table's"]
+    show("A large table", header, rows)

@@ -13,13 +13,14 @@ from tceem_avalanche import ExpertEnsemble, Samples, registry
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.learning import fitting
+from tceem_avalanche.learning.experts import adopted
 from tceem_avalanche.report import write_report
 from tceem_avalanche.selectors.references import Equal
 
 
 def _adopt(model, samples):
     """As `model.adopt`, but with the features that `samples` has already."""
-    expert = fitting.adopted(mlp(10), samples, None)
+    expert = adopted(mlp(10), samples, None)
     model.records = fitting.with_task(model.records, "a", samples, expert, seed=0)
 
 
