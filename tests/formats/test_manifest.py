@@ -15,6 +15,7 @@ VARIANTS = {
     "notes": CLEAN.replace("radius", "radius,notes").replace(
         ",5", ',5,"two\nlines,,,,,, 5"" wide"'
     ),
+    "title and no header": "My images, May\ntrain,Live,a/1.png,3.5,4,5\ntest,Spoof,b/2.png\n",
     "comments": "# made in May\n" + CLEAN + "# b/3.png\n",
     "headerless": "train,Live,a/1.png,3.5,4,5\ntest,Spoof,b/2.png\n",
 }
@@ -49,7 +50,7 @@ def test_variants_read_alike(variant, tmp_path):
         (b'path,label,note\n1.png,a,"odd\n2.png,a,\n', "row 2 opens a double quote"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a\n3.png,a,5"\n', "row 2 opens a double quote"),
         (b'path,note,label\n1.png,"odd,a\n2.png,"fine",a\n', "row 2 opens a double quote"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("utf-16-le"), "UTF-8"),
     ],
 )
 def test_faults_are_named(content, message, tmp_path):
@@ -73,7 +74,7 @@ def read(tmp_path, text, **options):
         ("subset", "test test", "test test"),
         ("is_train", "True False", "train test"),
         ("isTest", "0 1", "train test"),
-        ("is_valid", "no no yes", "train train validation"),
+        ("is_valid", "no no yes", ""),
         ("is_valid", "yes yes no", ""),
         ("phase", "solid liquid", ""),
         ("vehicle", "train bus", ""),

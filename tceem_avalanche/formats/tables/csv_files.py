@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _SEARCHED_LINES = 60
 _SAMPLED_CELLS = 20_000
 _BLOCK = 2**20
+#: In order of preference: most UTF-8 is valid Windows-1252, but hardly ever the other way round.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MISSING = [*BLANKS, "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"]
 
 type HeaderTest = Callable[[list[str]], bool]
@@ -66,10 +68,9 @@ class CsvFile:
             while (block := file.read(_BLOCK)) and block.isascii():
                 pass
             block += b"" if b"\0" in block else file.readline()
-        found = from_bytes(block, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
-        # Most UTF-8 is valid Windows-1252 as well, but hardly ever the other way round.
-        fitting = {name for match in found for name in match.could_be_from_charset}
-        self._encoding = "utf_8" if "utf_8" in fitting else max(fitting, default="utf_8")
+        found = from_bytes(block, cp_isolation=_ENCODINGS, threshold=np.inf)
+        fitting = [name for match in found for name in match.could_be_from_charset]
+        self._encoding = min(fitting, key=_ENCODINGS.index, default="utf_8")
 
     def find_header(self, is_header: HeaderTest) -> Header | None:
         """The first line that `is_header` under a usual separator. A title may stand above it."""
@@ -159,9 +160,14 @@ class CsvFile:
         ends = list(dict.fromkeys([names[0], names[-1]]))
         options = (
             arrow.ReadOptions(
-                False, skip_rows=header.skipped, column_names=names, encoding=self._encoding
+                use_threads=False,
+                skip_rows=header.skipped,
+                column_names=names,
+                encoding=self._encoding,
             ),
-            arrow.ParseOptions(header.separator, quote_char=False, ignore_empty_lines=False),
+            arrow.ParseOptions(
+                delimiter=header.separator, quote_char=False, ignore_empty_lines=False
+            ),
             arrow.ConvertOptions(column_types=dict.fromkeys(ends, string()), include_columns=ends),
         )
         count = 0
