@@ -45,7 +45,7 @@ def test_variants_read_alike(variant, tmp_path):
         (b"path,label\n1.png,a\n2.png,#N/A", "row 3 has the label '#N/A'"),
         (b"path,label,domain\n1.png,a,x\n2.png,a,", "row 3 has no domain"),
         (b"path,label,phase\n1.png,a,train\n2.png,a,test\n3.png,a,tset", "row 4 has the split"),
-        (b"path,label,part\n1.png,a,fit\n2.png,a,fit\n3.png,a,test", "row 2 has the split 'fit'"),
+        (b"path,label,set\n1.png,a,fit\n2.png,a,fit\n3.png,a,test", "row 2 has the split 'fit'"),
         (b"path,label,a,b\n1.png,a,train,test\n2.png,a,test,train", "both 'a' and 'b'"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a,\n', "row 2 opens a double quote"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a\n3.png,a,5"\n', "row 2 opens a double quote"),
@@ -78,6 +78,7 @@ def read(tmp_path, text, **options):
         ("is_valid", "yes yes no", ""),
         ("phase", "solid liquid", ""),
         ("vehicle", "train bus", ""),
+        ("group", "test control", ""),
         ("status", "valid valid", ""),
     ],
 )

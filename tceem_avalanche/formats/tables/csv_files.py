@@ -80,6 +80,8 @@ class CsvFile:
             splits = [(_cells(line, mark), mark) for mark in ",;\t|"]
             for cells, separator in sorted(splits, key=lambda split: -len(split[0])):
                 if is_header(cells):
+                    if "\0" in line:  # as UTF-16 does without its byte order mark
+                        raise UnicodeError("its header holds null bytes")
                     return Header(cells, separator, number)
         return None
 
