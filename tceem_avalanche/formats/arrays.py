@@ -60,8 +60,6 @@ class ArrayRows:
     tensor: Tensor
     #: The same as images, if it is an array of those. A model of tensors takes the `tensor`.
     images: ImageList | None = None
-    #: As a `TableFormat` keeps it.
-    label_type: str = ""
 
     @property
     def _is_table(self) -> bool:
@@ -70,7 +68,7 @@ class ArrayRows:
     def _table(self, shape: TableFormat | None = None) -> TableRows:
         table = as_columns(self.tensor, shape)
         kinds = dict.fromkeys(table.by_name, Kind(NUMBER))
-        return TableRows(table, kinds, table.lines, label_type=self.label_type)
+        return TableRows(table, kinds, table.lines)
 
     def place(self, row: int) -> str:
         return f"Sample {row}"

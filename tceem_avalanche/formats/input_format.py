@@ -19,7 +19,7 @@ class ArrayFormat:
 
     @property
     def described(self) -> dict[str, Any]:
-        return {"kind": "array", **self.preprocessing}
+        return {"kind": "array", **with_label_type(self, "").preprocessing}
 
 
 Format = ImageFormat | TableFormat | ArrayFormat
@@ -34,9 +34,20 @@ def input_format(shape: Sequence[int], preprocessing: Mapping[str, Any]) -> Form
     """The format of a model with this `input_shape` and `preprocessing`."""
     if is_table(preprocessing):
         return TableFormat(**preprocessing)
-    if len(shape) == 3 and shape[0] in (1, 3) and preprocessing:
+    if len(shape) == 3 and shape[0] in (1, 3) and preprocessing.keys() - {"label_type"}:
         return ImageFormat(shape[0], shape[1], shape[2], **preprocessing)
     return ArrayFormat(tuple(shape), dict(preprocessing))
+
+
+def label_type_of(shape: Format) -> str:
+    """The `hidden_type` of the labels that `shape` was made for."""
+    return shape.preprocessing.get("label_type", "")
+
+
+def with_label_type(shape: Format, *types: str) -> Format:
+    """`shape`, for labels of all these `hidden_type`s. Text holds any label."""
+    others = {key: value for key, value in shape.preprocessing.items() if key != "label_type"}
+    return input_format(shape.shape, others | ({"label_type": max(types)} if any(types) else {}))
 
 
 def required[F](kind: type[F], shape: Format) -> F:
@@ -63,6 +74,9 @@ def combined(first: Format, second: Format) -> Format:
     if isinstance(first, TableFormat) and isinstance(second, TableFormat):
         require_same_columns(first, second)
         return TableFormat.union([first, second])
+    if any(types := [label_type_of(first), label_type_of(second)]):
+        plain = combined(with_label_type(first, ""), with_label_type(second, ""))
+        return with_label_type(plain, *types)
     if isinstance(first, ImageFormat) and isinstance(second, ImageFormat):
         ranges = {**second.ranges, **first.ranges}
         if replace(first, ranges=ranges) == replace(second, ranges={**ranges, **second.ranges}):

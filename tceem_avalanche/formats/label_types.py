@@ -17,8 +17,9 @@ def spelled_type(names: Sequence[str]) -> str:
     if all(re.fullmatch("0|-?[1-9][0-9]{0,18}", n) and abs(int(n)) < 2**63 for n in names):
         return "int"
     numbers = [number_in(name, ".") for name in names]
-    is_float = all(
-        x is not None and number_text(x) == n for x, n in zip(numbers, names, strict=True)
+    is_float = len(set(numbers)) == len(names) and all(
+        x is not None and n in (number_text(x), repr(x))
+        for x, n in zip(numbers, names, strict=True)
     )
     return "float" if is_float else "str"
 

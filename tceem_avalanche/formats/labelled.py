@@ -10,7 +10,8 @@ from tceem_avalanche.data.source import Source
 from tceem_avalanche.formats.arrays import ArrayRows
 from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.images.entry import ImageEntry
-from tceem_avalanche.formats.input_format import Format
+from tceem_avalanche.formats.input_format import Format, label_type_of, with_label_type
+from tceem_avalanche.formats.label_types import spelled_type
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
 from tceem_avalanche.formats.records import (
     TRAIN,
@@ -52,6 +53,8 @@ class Labelled:
     weights: np.ndarray | None = None
     #: Which columns of a table or manifest gave these fields, in words.
     roles: str = ""
+    #: The labels' `hidden_type`.
+    label_type: str = ""
 
     @classmethod
     def of(cls, inputs: Inputs, columns: Mapping[str, Sequence[str] | np.ndarray]) -> Labelled:
@@ -69,8 +72,10 @@ class Labelled:
 
     @classmethod
     def of_images(cls, entries: Sequence[ImageEntry]) -> Labelled:
+        """From folders, whose names are text even if they spell numbers."""
         columns = {name: [getattr(entry, name) for entry in entries] for name in _COLUMNS}
-        return cls.of(ImageList(entries), columns)
+        data = cls.of(ImageList(entries), columns)
+        return data if spelled_type(data.classes) == "str" else replace(data, label_type="str")
 
     def __len__(self) -> int:
         return len(self.label)
@@ -141,7 +146,8 @@ class Labelled:
         `size` is a new model's image side. Without `colour`, small grey images get one channel.
         """
         known = known or self.inputs.new_format(size, colour, np.flatnonzero(self.is_training))
-        return self.inputs.completed(known, list(self.domain_rows(self.is_training).values()))
+        shape = self.inputs.completed(known, list(self.domain_rows(self.is_training).values()))
+        return with_label_type(shape, label_type_of(known), self.label_type)
 
     def own_format(
         self, known: Format | None, size: int | None = None, colour: bool = True
@@ -152,7 +158,7 @@ class Labelled:
         Images and other arrays have the model's format.
         """
         if isinstance(known, TableFormat) and not isinstance(self.inputs, ImageList):
-            return self.inputs.own_format(known)
+            return with_label_type(self.inputs.own_format(known), self.label_type)
         return self.format_for(known, size, colour)
 
     def source(

@@ -138,8 +138,8 @@ def _rows(source: Path | DataFrame, roles: ColumnRoles, labels: Series | None = 
     else:
         inputs, found = read_table(sheet, roles, given)
         taken = str(found)
-        if labels is None and not sheet.is_text:
-            labels = sheet.frame.iloc[:, sheet.headers.index(found.headers["label"])]
+    if labels is None and not sheet.is_text:
+        labels = sheet.frame.iloc[:, sheet.headers.index(found.headers["label"])]
     data = replace(Labelled.of(inputs, found.cells), weights=found.weights, roles=taken)
     return data if labels is None else _with_label_type(data, labels)
 
@@ -172,9 +172,7 @@ def _pair(inputs: Data, labels: Labels, roles: ColumnRoles) -> Labelled:
 
 
 def _with_label_type(data: Labelled, labels: Series) -> Labelled:
-    if isinstance(data.inputs, ImageList):
-        return data
-    return replace(data, inputs=replace(data.inputs, label_type=hidden_type(labels, data.classes)))
+    return replace(data, label_type=hidden_type(labels, data.classes))
 
 
 def _one_folder(path: Origin, domain: str | None, part: str, roles: ColumnRoles) -> Labelled | None:

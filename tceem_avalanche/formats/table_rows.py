@@ -78,8 +78,6 @@ class TableRows:
     rows: np.ndarray
     #: The columns that no model may read: the label, and those to ignore.
     barred: tuple[str, ...] = ()
-    #: As a `TableFormat` keeps it.
-    label_type: str = ""
 
     def place(self, row: int) -> str:
         return self.table.place(self.rows[row])
@@ -203,7 +201,7 @@ class TableRows:
         specs = {header: _spec(header, kinds[header], self.table, rows) for header in headers}
         if not (columns := [spec for spec in specs.values() if spec]):
             raise TceemError(f"{self.table.name} has no value in any input column. Fill them in.")
-        return TableFormat(columns, [h for h in headers if not specs[h]], self.label_type)
+        return TableFormat(columns, [h for h in headers if not specs[h]])
 
     def read(self, shape: Format) -> Tensor:
         return required(TableFormat, shape).tensor(self.table, self.rows)

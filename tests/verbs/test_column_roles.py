@@ -125,6 +125,13 @@ def test_labels_come_back_in_their_type(classes, tmp_path):
     pd.testing.assert_series_equal(predict(tmp_path / "m", rows)["label"], rows["label"])
 
 
+@pytest.mark.parametrize("classes", [[False, True], [3, 4], [0.0, 1.0], ["01", "a"]], ids=str)
+def test_the_labels_of_a_csv_come_back_as_pandas_reads_them(classes, tmp_path):
+    table(20, label=classes * 10).to_csv(file := tmp_path / "t.csv", index=False)
+    learn(model := ExpertEnsemble(), file, **QUICK)
+    pd.testing.assert_series_equal(predict(model, file)["label"], pd.read_csv(file)["label"])
+
+
 def test_a_row_without_an_answer_has_a_missing_label():
     found = in_given_type(pd.Series(["True", "", "False"]), ["False", "True"])
     assert found.tolist() == [True, pd.NA, False]

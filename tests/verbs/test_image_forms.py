@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from toys import write_images
 
-from tceem_avalanche import ExpertEnsemble, TceemError, evaluate, learn, predict
+from tceem_avalanche import ExpertEnsemble, TceemError, combine, evaluate, learn, predict
 from tceem_avalanche.formats.fingerprints import Fingerprint
 from tceem_avalanche.formats.input_format import ArrayFormat
 from tceem_avalanche.formats.reading import training_data
@@ -57,6 +57,22 @@ def test_a_column_of_paths_may_have_any_header(header, ending, zoo, tmp_path):
     write(file := tmp_path / f"list.{ending}", index=False)
     assert read(file) == read(rows) == read((files, labels))
     assert predict(model, file)["path"].tolist() == list(map(str, files))
+
+
+@pytest.mark.parametrize("form", ["folders", "PIL", "tensor"])
+def test_labels_that_spell_numbers_stay_text(form, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(12, 8, 8), dtype=np.uint8)
+    labels = ["0", "1"] * 6
+    images = pixels[:, None] / 255 if form == "tensor" else list(map(Image.fromarray, pixels))
+    data = (tmp_path / "digits",) if form == "folders" else (images, labels)
+    for number, label in enumerate(labels):
+        (tmp_path / "digits" / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[number]).save(tmp_path / "digits" / label / f"{number}.png")
+    learn(tmp_path / "m", *data, domain="texts", selector="ncm", expert="none")
+    learn(other := ExpertEnsemble(), images[:8], [0, 1] * 4, selector="ncm", expert="none")
+    assert set(predict(other, images)["label"]) == {0, 1}
+    for model in tmp_path / "m", combine(other, tmp_path / "m"):
+        assert set(predict(model, images)["label"]) == {"0", "1"}
 
 
 def test_one_image_is_one_input(zoo):

@@ -46,6 +46,8 @@ class ImageFormat:
     std: float | Sequence[float] = 1.0
     #: Black and white for images of more than 8 bits.
     ranges: Ranges = field(default_factory=lambda: FULL_RANGES)
+    #: As in a `TableFormat`.
+    label_type: str = field(default="", repr=False)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,6 +55,10 @@ class ImageFormat:
 
     @property
     def preprocessing(self) -> dict[str, Any]:
+        return self._scaling | ({"label_type": self.label_type} if self.label_type else {})
+
+    @property
+    def _scaling(self) -> dict[str, Any]:
         return {"mean": self.mean, "std": self.std, "ranges": self.ranges}
 
     @property
@@ -73,7 +79,7 @@ class ImageFormat:
             "resize": [self.width, self.height],
             "filter": _FILTER.name,
             "scale": 255,
-            **self.preprocessing,
+            **self._scaling,
         }
 
     def read(self, entry: ImageEntry) -> Tensor:
