@@ -85,6 +85,11 @@ def test_a_workbook_may_have_a_title_and_other_sheets(tmp_path):
         read(file)
 
 
+def test_a_cell_that_is_merged_over_rows_holds_for_each(tmp_path):
+    TABLE.set_index(["year", "site"]).to_excel(tmp_path / "t.xlsx", merge_cells=True)
+    assert_as_the_frame(tmp_path / "t.xlsx")
+
+
 def test_the_partitions_of_parquet_are_columns(tmp_path):
     TABLE.to_parquet(tmp_path / "readings", partition_cols=["year"])
     (tmp_path / "readings/_SUCCESS").touch()

@@ -18,6 +18,7 @@ from tceem_avalanche.formats.tables.csv_files import CsvFile, Header, HeaderTest
 from tceem_avalanche.formats.tables.sheet import Sheet
 
 if TYPE_CHECKING:
+    from openpyxl.worksheet.worksheet import Worksheet
     from pandas import DataFrame
 
 MAX_BYTES = 2**32
@@ -105,7 +106,10 @@ def _workbook(path: Path) -> dict[str, CsvFile]:
     import pandas as pd
 
     try:
-        sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+        # Only a workbook that is loaded whole tells which of its cells are merged.
+        with pd.ExcelFile(path, "openpyxl", engine_kwargs={"read_only": False}) as book:
+            sheets = pd.read_excel(book, None, header=None, dtype=object, na_filter=False)
+            sheets = {name: _unmerged(frame, book.book[name]) for name, frame in sheets.items()}
     except Exception as error:  # a damaged file raises errors of zipfile, XML and openpyxl
         raise TceemError(f"Cannot read {path} as a workbook ({error}). Save it again.") from None
     files = {}
@@ -114,6 +118,18 @@ def _workbook(path: Path) -> dict[str, CsvFile]:
         text = cells.to_csv(header=False, index=False).encode()
         files[name] = CsvFile(path, partial(io.BytesIO, text))
     return files
+
+
+def _unmerged(frame: DataFrame, sheet: Worksheet) -> DataFrame:
+    """A cell that is merged over several rows, such as their subject, holds for each of them."""
+    import pandas as pd
+
+    cells = frame.to_numpy(dtype=object, copy=True)
+    for area in sheet.merged_cells.ranges:
+        if area.min_col == area.max_col:
+            block = cells[area.min_row - 1 : area.max_row, area.min_col - 1 : area.max_col]
+            block[:] = block[:1]
+    return pd.DataFrame(cells, dtype=object)
 
 
 def _parquet(path: Path) -> Sheet:
