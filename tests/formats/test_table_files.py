@@ -86,7 +86,7 @@ def test_a_workbook_may_have_a_title_and_other_sheets(tmp_path):
 
 
 def test_a_cell_that_is_merged_over_rows_holds_for_each(tmp_path):
-    TABLE.set_index(["year", "site"]).to_excel(tmp_path / "t.xlsx", merge_cells=True)
+    TABLE.set_index(["year", "site"]).to_excel(tmp_path / "t.xlsx", startrow=2, startcol=1)
     assert_as_the_frame(tmp_path / "t.xlsx")
 
 
@@ -138,6 +138,20 @@ def test_long_whole_numbers_keep_every_digit(tmp_path):
         assert inputs[1].tolist() == category_code(str(2**62 + 1)).tolist()
         assert shape.tensor(shape.open(tmp_path / "t.csv")).equal(inputs)
         assert len(set(next(iter(training_data(source).values())).subject)) == 4
+
+
+@pytest.mark.parametrize("kind", ["int64", "uint64", "Int64", "str"])
+def test_64_bit_ids_are_categories_under_any_header(kind):
+    ids = pd.Series([2**62 + row % 3 for row in range(12)]).astype(kind)
+    if kind == "Int64":
+        ids[11] = None
+    inputs = read(pd.DataFrame({"account": ids, "label": [0, 1] * 6}))[1]
+    assert inputs[:3].tolist() == [category_code(str(2**62 + n)).tolist() for n in range(3)]
+
+
+def test_one_long_number_makes_no_column_of_ids():
+    table = pd.DataFrame({"count": [3, 5, 2**55, 8], "label": [0, 1] * 2})
+    assert read(table)[1].flatten().tolist() == table["count"].tolist()
 
 
 def test_a_category_that_is_not_exact_reads_as_stored_models_expect():

@@ -124,6 +124,23 @@ class Column:
         """Whether any cell holds something that is neither a number nor a missing value."""
         return any(self._number(cell) is None for cell in self.distinct or ())
 
+    @cached_property
+    def has_long_integers(self) -> bool:
+        """Whether most of its values are whole numbers that float64 blurs, as 64-bit ids are.
+
+        One such value alone may be a logger's code for a missing one.
+        """
+        if self.distinct is not None:
+            texts = (cell.removeprefix("-") for cell in self.distinct if isinstance(cell, str))
+            long = sum(text.isdecimal() and float(text) >= _EXACT for text in texts)
+            return 2 * long >= len(self.distinct) > 1
+        if self.values.dtype.kind == "f":
+            return False
+        is_long = abs(self.numbers()[0]) >= _EXACT
+        return bool(is_long.any()) and 2 * len(np.unique(self.values[is_long])) > len(
+            np.unique(self.values)
+        )
+
     def is_empty(self, rows: Rows = slice(None)) -> bool:
         numbers, is_text = self.numbers(rows)
         return bool(np.isnan(numbers).all() and not is_text.any())

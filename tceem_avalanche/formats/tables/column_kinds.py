@@ -87,7 +87,9 @@ def _is_label_again(column: Column, labels: np.ndarray) -> bool:
 
 
 def _holds_codes(header: str, column: Column) -> bool:
-    """As under sensor_id, unless a fraction shows the values to be measured."""
+    """Such as 64-bit ids, or the values under sensor_id unless a fraction shows them measured."""
+    if column.has_long_integers:
+        return True
     return names_identifier(header) and not any(map(_FRACTION.fullmatch, column.texts(slice(100))))
 
 
