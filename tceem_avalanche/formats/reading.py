@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -147,6 +148,11 @@ def _rows(source: Path | DataFrame, roles: ColumnRoles, labels: Series | None = 
 def _pair(inputs: Data, labels: Labels, roles: ColumnRoles) -> Labelled:
     import pandas as pd
 
+    if isinstance(labels, str) or isinstance(inputs, str | PathLike):
+        raise TceemError(
+            "Labels go with a DataFrame, an array or a list of images, one for each input. To name "
+            "the column that holds them, use label=."
+        )
     rows: Inputs
     if is_frame(inputs):
         shape = inputs.shape

@@ -80,9 +80,11 @@ def find_roles(header: Sequence[str], source: str, headers: Headers = HEADERS) -
     for role, patterns in headers.items():
         matches = ([i for i, n in enumerate(names) if re.fullmatch(p, n)] for p in patterns)
         if len(found := next(filter(None, matches), [])) > 1:
+            option = {"domain": "domain-column"}.get(role, role)
+            stated = f", or name it with --{option}" * (role in HEADERS and role != "split")
             raise TceemError(
                 f"{source} has two columns for {role}, {header[found[0]]!r} and "
-                f"{header[found[1]]!r}. Remove one, or head the right one {role!r}."
+                f"{header[found[1]]!r}. Head the right one {role!r}{stated}."
             )
         if found:
             roles[role] = header[found[0]]

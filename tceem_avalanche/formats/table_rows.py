@@ -192,7 +192,8 @@ class TableRows:
         if new := [h for h in new if self.kinds[h].name == NUMBER or not _are_distinct(columns[h])]:
             raise TceemError(
                 f"{self.table.name} has columns that the model lacks: {quoted(new)}. Name them "
-                "with --ignore, or learn all domains into a new model."
+                "with --ignore or their role, such as --subject; or learn all domains into a new "
+                "model."
             )
         return headers
 

@@ -87,6 +87,12 @@ def test_a_role_needs_columns_and_leaves_the_models_inputs_alone(tmp_path):
         one(plants(), label="outcome", ignore=["unit", "part"]).own_format(shape)
 
 
+def test_a_header_or_a_file_beside_labels_points_to_the_keyword():
+    for pair in (plants(), "outcome"), ("plants.csv", [0, 1]):
+        with pytest.raises(TceemError, match="use label="):
+            learn(ExpertEnsemble(), *pair)
+
+
 def test_sample_weight_is_no_input_and_rows_of_no_weight_are_not_learned():
     rows = table(label=[0, 1] * 40, sample_weight=np.arange(80) % 4)
     for source in rows, (rows.drop(columns="label"), rows["label"]):

@@ -26,11 +26,7 @@ if TYPE_CHECKING:
 
 _PATH = {"path": ("path", "file|filename|filepath|image|imagepath|imgpath|img|imagefile")}
 _IRIS = {"x": ("x|irisx",), "y": ("y|irisy",), "radius": ("radius|irisradius|r",)}
-_DESCRIPTION = {
-    **HEADERS,
-    "domain": (*HEADERS["domain"], "task"),
-    "attack_type": ("attacktype", "attack|type|pai"),
-}
+_DESCRIPTION = {**HEADERS, "attack_type": ("attacktype", "attack|type|pai")}
 #: With more columns, rows that name an image are taken for a table of its features.
 _WIDEST_GUESSED = 16
 _HEADERLESS = ["split", "label", "path", "x", "y", "radius"]
