@@ -169,7 +169,8 @@ def test_a_later_domain_may_bring_categories_but_no_columns():
     shape = encoded(frame(site=["1", "north"] * 30))[0]
     later = encoded(frame(2, site=[1.0, 2.5]), shape)[1]
     assert later[:, :16].tolist() == [code("1"), code("2.5")]
-    assert combined(shape, encoded(frame(Site=["east", "west"] * 30))[0]) == shape
+    other = encoded(frame(Site=["east", "west"] * 30))[0]
+    assert combined(shape, other) == combined(other, shape) == other
     with pytest.raises(TceemError, match="differ in the columns 'site'"):
         combined(shape, encoded(frame())[0])
     with pytest.raises(TceemError, match="lacks the model's columns 'site'"):
@@ -233,7 +234,7 @@ def test_arrays_of_floats_are_tables_and_others_stay_as_they_are():
     shape, inputs = encoded((values, labels))
     torch.testing.assert_close(inputs, torch.tensor(values).float(), equal_nan=True)
     assert shape.names[10] == "10" and training_data((values, labels))["data"].classes == ["0", "1"]
-    shape, inputs = encoded((tokens := torch.arange(12).view(6, 2), labels))
+    shape, inputs = encoded((tokens := torch.arange(12).view(6, 2), [0, 1] * 3))
     assert shape.preprocessing == {} and inputs.equal(tokens)
     with pytest.raises(TceemError, match="matches columns by name"):
         encoded((values[:, :2], labels), encoded(frame())[0])
