@@ -63,6 +63,16 @@ def test_any_text_comes_back_as_pandas_wrote_it(tmp_path_factory, cells, encodin
     assert read_sheet(file, [], lambda _: True).frame["text"].tolist() == cells
 
 
+def test_a_column_may_change_its_type_between_chunks(tmp_path, monkeypatch):
+    rows = "1,1,1,,true,a", "2,2,2,,false,b", "3,2.5,x,late,,a", "4,,3,,true,b", "5,7,4,,false,a"
+    (tmp_path / "t.csv").write_text("\n".join(["n,real,mixed,text,flag,label", *rows]))
+    shape, inputs, labels = read(tmp_path / "t.csv")
+    monkeypatch.setattr("tceem_avalanche.formats.tables.csv_files._CHUNK_ROWS", 2)
+    assert read(tmp_path / "t.csv")[::2] == (shape, labels)
+    torch.testing.assert_close(read(tmp_path / "t.csv")[1], inputs, equal_nan=True)
+    assert inputs[:, 17].tolist() == [1, 2, 3, 4, 5]
+
+
 def test_rows_without_data_change_no_type_and_no_row_number(tmp_path):
     (tmp_path / "t.csv").write_text("May\nn,label\n1,a\n\n# checked\nn,label\n,\n2,b\n\n")
     sheet = read_sheet(tmp_path / "t.csv", [lambda cells: "label" in cells], "label".__eq__)

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -19,11 +19,12 @@ from tceem_avalanche.formats.tables.cells import BLANKS, ambiguity, decimal_mark
 from tceem_avalanche.formats.tables.sheet import Sheet
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 _SEARCHED_LINES = 60
 _SAMPLED_CELLS = 20_000
 _BLOCK = 2**20
+_CHUNK_ROWS = 2**15
 #: In order of preference: most UTF-8 is valid Windows-1252, but hardly ever the other way round.
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MISSING = [*BLANKS, "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"]
@@ -134,7 +135,7 @@ class CsvFile:
         # The warnings are of columns with both numbers and text.
         with self._text(header.skipped) as text, warnings.catch_warnings(action="ignore"):
             try:
-                frame = pd.read_csv(
+                chunks = pd.read_csv(
                     text,
                     sep=header.separator,
                     names=range(rows.width),
@@ -146,10 +147,12 @@ class CsvFile:
                     dtype=dict.fromkeys(texts, str),
                     keep_default_na=False,
                     na_values={i: _MISSING for i in range(rows.width) if i not in texts},
+                    chunksize=_CHUNK_ROWS,
                 )
+                frame = _joined(chunks, rows.count - len(rows.no_data))
             except pd.errors.ParserError:
                 return None
-        if len(frame) != rows.count - len(rows.no_data):
+        if frame is None:
             return None
         return frame.iloc[:, : len(header.names)].set_axis(header.names, axis=1)
 
@@ -244,6 +247,36 @@ class CsvFile:
         if IMAGE_ENDING.search(first) and (" " not in first or (self.path.parent / first).exists()):
             return False
         return (first.startswith("# ") and len(cells) < width) or not any(cells[1:])
+
+
+def _joined(chunks: Iterable[DataFrame], count: int) -> DataFrame | None:
+    """The chunks as one frame, if they have `count` rows.
+
+    Numbers go straight to their place. pandas alone would hold the table twice to join them.
+    """
+    import pandas as pd
+
+    wholes: dict[tuple[int, np.dtype], np.ndarray] = {}
+    parts: dict[int, list[Series]] = {}
+    end = 0
+    for chunk in chunks:
+        start, end = end, end + len(chunk)
+        if end > count:
+            return None
+        for name, part in chunk.items():
+            if part.dtype.kind in "if":
+                whole = wholes.setdefault((name, part.dtype), np.empty(count, part.dtype))
+                whole[start:end] = part
+                part = pd.Series(whole[start:end], copy=False)
+            parts.setdefault(name, []).append(part)
+    if end < count:
+        return None
+    columns = {}
+    for name, own in parts.items():
+        key = name, own[0].dtype
+        is_whole = key in wholes and all(part.dtype == own[0].dtype for part in own)
+        columns[name] = wholes[key] if is_whole else pd.concat(own, ignore_index=True)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _repeats(header: Header, cells: list[str]) -> bool:
