@@ -1,5 +1,8 @@
 """Streams from a user's folders, manifest or table."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +19,18 @@ from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.stream import Stream
 
 
+@contextmanager
+def _with_stream_options() -> Iterator[None]:
+    """The readers' messages name a role as `learn` takes it."""
+    try:
+        yield
+    except TceemError as error:
+        if not (role := re.search("--(label|subject|ignore|categories|weight)", str(error))):
+            raise
+        raise TceemError(f"{error} For a stream, write PATH:{role[1]}=COLUMN.") from None
+
+
+@_with_stream_options()
 def own_stream(
     path: Path,
     domains: Names = (),

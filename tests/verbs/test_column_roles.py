@@ -87,6 +87,12 @@ def test_a_role_needs_columns_and_leaves_the_models_inputs_alone(tmp_path):
         one(plants(), label="outcome", ignore=["unit", "part"]).own_format(shape)
 
 
+def test_a_stream_says_how_it_takes_a_role(tmp_path):
+    table(outcome=["good", "defect"] * 40).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(TceemError, match="PATH:label=COLUMN"):
+        make_stream(tmp_path / "t.csv")
+
+
 def test_a_header_or_a_file_beside_labels_points_to_the_keyword():
     for pair in (plants(), "outcome"), ("plants.csv", [0, 1]):
         with pytest.raises(TceemError, match="use label="):
