@@ -21,7 +21,7 @@ from tceem_avalanche.formats.records import (
     one_spelling,
     quoted,
 )
-from tceem_avalanche.formats.table_rows import TableRows
+from tceem_avalanche.formats.table_rows import TableRows, note_joined
 from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.progress import console
 
@@ -66,6 +66,7 @@ class Labelled:
             spelling = one_spelling(dict.fromkeys(columns[name]))
             return np.array(list(spelling.values()), dtype=object)[numbered(columns[name])]
 
+        note_joined("domains", dict.fromkeys(columns.get("domain", ())))
         label = np.asarray(columns["label"], dtype=object)
         domain, split, subject, attack_type = map(spelled, _COLUMNS[1:])
         return cls(inputs, label, domain, split, subject, attack_type, list(dict.fromkeys(label)))

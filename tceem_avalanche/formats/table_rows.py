@@ -1,6 +1,6 @@
 """The rows of a labelled table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.description import Description, describe
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import column_order, numbered, quoted
+from tceem_avalanche.formats.records import alike_names, column_order, numbered, quoted
 from tceem_avalanche.formats.roles import HEADERS, plain
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import (
@@ -59,8 +59,19 @@ def read_table(
             kinds[header] = Kind(IDENTIFIER)
         else:
             kinds[header] = kind_of(header, table, classes)
+        if kinds[header].name == CATEGORY and table.by_name[header].has_text:
+            note_joined(f"categories of {header!r}", table.by_name[header].coded()[1])
     barred = (*found.ignored, found.headers.get("label", ""))
     return TableRows(table, kinds, np.arange(len(names)), barred), found
+
+
+def note_joined(what: str, names: Iterable[str]) -> None:
+    """Say which of `names` are taken for spellings of one, though they may differ, as Aa and aa."""
+    if alike := alike_names(names):
+        console.print(
+            f"Note: among the {what}, case and spelling do not tell apart {quoted(alike)}. "
+            "Rename those that differ."
+        )
 
 
 def _are_distinct(column: Column) -> bool:

@@ -81,6 +81,14 @@ def test_classes_that_one_source_tells_apart_stay_apart(capsys):
     assert [counts[name]["samples"] for name in names] == [0, 0, 0, 10, 10, 10]
 
 
+@pytest.mark.parametrize("header", ["domain", "genotype"])
+def test_domains_and_categories_that_are_read_as_one_get_a_note(header, capsys):
+    training_data(table(6).assign(**{header: ["Aa", "aa", "b"] * 2}))
+    assert "'Aa', 'aa'. Rename" in " ".join(capsys.readouterr().err.split())
+    training_data(table(6).assign(**{header: ["a", "b"] * 3}))
+    assert not capsys.readouterr().err
+
+
 def test_classes_match_across_sources_and_one_alone_has_no_accuracy():
     model = ExpertEnsemble()
     assert "accuracy:" not in learn(model, table(40, classes=["cat"]), domain="a", **QUICK)
