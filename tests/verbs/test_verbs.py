@@ -285,7 +285,11 @@ def test_data_that_has_only_grown_gives_no_flattering_accuracy():
     learn(model := ExpertEnsemble(), table[:300], domain="old", **SMALL)
     with pytest.raises(TceemError, match="only the new ones"):
         learn(model, table, domain="old", **SMALL)
-    assert "no held-out accuracy" in learn(model, table, domain="other", **SMALL)
+    again, alone = (
+        learn(one, table, domain="other", **SMALL).learned["other"].accuracy
+        for one in (model, ExpertEnsemble())
+    )
+    assert again == alone < 0.7  # the labels are noise, which the first domain has learned
 
 
 def test_a_class_that_an_adopted_expert_brings_by_number_gets_a_name():
