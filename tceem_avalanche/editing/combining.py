@@ -11,8 +11,8 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats import input_format as formats
 from tceem_avalanche.formats.input_format import input_format
+from tceem_avalanche.formats.names import one_spelling
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
-from tceem_avalanche.formats.records import one_spelling
 from tceem_avalanche.state import state_digest
 
 

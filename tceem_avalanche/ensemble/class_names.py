@@ -6,8 +6,8 @@ from dataclasses import replace
 from torch import Tensor
 
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.formats.names import class_spelling, natural_order
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
-from tceem_avalanche.formats.records import class_spelling, natural_order
 
 
 def names_of(records: TaskSet) -> list[str]:

@@ -14,7 +14,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.images.image_format import ImageFiles, ImageFormat
 from tceem_avalanche.formats.input_format import ArrayFormat, Format
-from tceem_avalanche.formats.records import numbered, quoted
+from tceem_avalanche.formats.names import numbered, quoted
 from tceem_avalanche.formats.table_rows import TableRows
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind

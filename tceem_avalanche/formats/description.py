@@ -7,7 +7,7 @@ import numpy as np
 
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.column_roles import ColumnRoles
-from tceem_avalanche.formats.records import (
+from tceem_avalanche.formats.names import (
     TEST,
     TRAIN,
     clean_name,

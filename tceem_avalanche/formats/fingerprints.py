@@ -11,7 +11,7 @@ from torch import Tensor
 from tceem_avalanche.data.overlap import overlaps, tally
 from tceem_avalanche.formats.input_format import Format
 from tceem_avalanche.formats.labelled import Labelled
-from tceem_avalanche.formats.records import name_key, numbered
+from tceem_avalanche.formats.names import name_key, numbered
 
 #: Fewer rows of a coarse table may stand at the start of another by chance.
 _LEAST_ROWS = 10

@@ -21,7 +21,7 @@ from tceem_avalanche.formats.images.image_format import (
     decode_all,
 )
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import numbered
+from tceem_avalanche.formats.names import numbered
 from tceem_avalanche.progress import track
 
 #: The spread between channels, of 255, that compression alone does not give a grey image.

@@ -6,7 +6,7 @@ from typing import Any
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.image_format import ImageFormat
-from tceem_avalanche.formats.records import column_key, quoted
+from tceem_avalanche.formats.names import column_key, quoted
 from tceem_avalanche.formats.tables.table_format import TableFormat
 
 

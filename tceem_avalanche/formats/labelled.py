@@ -12,8 +12,7 @@ from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.input_format import Format, label_type_of, with_label_type
 from tceem_avalanche.formats.label_types import spelled_type
-from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
-from tceem_avalanche.formats.records import (
+from tceem_avalanche.formats.names import (
     TRAIN,
     alike_names,
     name_key,
@@ -21,6 +20,7 @@ from tceem_avalanche.formats.records import (
     one_spelling,
     quoted,
 )
+from tceem_avalanche.formats.pad_labels import PAD_CLASSES, are_pad_labels, pad_label
 from tceem_avalanche.formats.table_rows import TableRows, note_joined
 from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.progress import console

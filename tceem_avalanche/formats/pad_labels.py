@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.entry import ImageEntry
-from tceem_avalanche.formats.records import words
+from tceem_avalanche.formats.names import words
 
 PAD_CLASSES = ["bona fide", "attack"]
 _BONA_FIDE = {"live", "real", "bonafide", "genuine"}

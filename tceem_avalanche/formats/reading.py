@@ -20,7 +20,7 @@ from tceem_avalanche.formats.images.folders import folder_domain, folder_domains
 from tceem_avalanche.formats.images.manifest import image_column, labelled_entries, open_rows
 from tceem_avalanche.formats.label_types import hidden_type
 from tceem_avalanche.formats.labelled import Inputs, Labelled
-from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, clean_name, split_name
+from tceem_avalanche.formats.names import TEST, TRAIN, VALIDATION, clean_name, split_name
 from tceem_avalanche.formats.splitting import without_leaks
 from tceem_avalanche.formats.table_rows import read_table
 from tceem_avalanche.formats.tables.cells import Column

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import (
+from tceem_avalanche.formats.names import (
     TEST,
     TRAIN,
     VALIDATION,

@@ -8,7 +8,7 @@ import torch
 from tceem_avalanche.data.holdout import stratified_split
 from tceem_avalanche.errors import TceemError, listed
 from tceem_avalanche.formats.labelled import Labelled
-from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, numbered
+from tceem_avalanche.formats.names import TEST, TRAIN, VALIDATION, numbered
 
 TEST_SHARE = 0.2
 COPIES, SUBJECTS = "copies of training samples", "samples of training subjects"

@@ -11,7 +11,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.description import Description, describe
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import alike_names, column_order, numbered, quoted
+from tceem_avalanche.formats.names import alike_names, column_order, numbered, quoted
 from tceem_avalanche.formats.roles import HEADERS, plain
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import (

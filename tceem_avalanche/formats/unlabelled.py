@@ -20,7 +20,7 @@ from tceem_avalanche.formats.images.folders import image_files
 from tceem_avalanche.formats.images.image_format import ImageFormat, decode_all, one_ahead
 from tceem_avalanche.formats.images.manifest import read_manifest
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import IMAGE_ENDING
+from tceem_avalanche.formats.names import IMAGE_ENDING
 from tceem_avalanche.formats.roles import names_identifier
 from tceem_avalanche.formats.tables.sheet import Columns
 from tceem_avalanche.formats.tables.table_files import is_frame, is_parquet, names_sheet

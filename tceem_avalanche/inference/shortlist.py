@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.task import Task
-from tceem_avalanche.formats.records import numbered
+from tceem_avalanche.formats.names import numbered
 from tceem_avalanche.selectors.view import View
 from tceem_avalanche.state import Component
 

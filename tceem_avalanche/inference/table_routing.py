@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.ensemble.task import Task
-from tceem_avalanche.formats.records import column_key
+from tceem_avalanche.formats.names import column_key
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY
 from tceem_avalanche.readout.histograms import Likelihoods
 from tceem_avalanche.state import Component

@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.errors import PluginError, TceemError, described, unknown_name
-from tceem_avalanche.formats.records import clean_name
+from tceem_avalanche.formats.names import clean_name
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams import livdet
 from tceem_avalanche.streams.foreign import as_stream

@@ -11,8 +11,8 @@ from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.folders import folder_domain, image_files
 from tceem_avalanche.formats.images.manifest import read_manifest
 from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.names import TEST, TRAIN, clean_name, split_name, words
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, with_pad_labels
-from tceem_avalanche.formats.records import TEST, TRAIN, clean_name, split_name, words
 from tceem_avalanche.options import Count, Names
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream

@@ -9,7 +9,7 @@ from typing import Any
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
-from tceem_avalanche.formats.records import class_spelling
+from tceem_avalanche.formats.names import class_spelling
 from tceem_avalanche.streams.loading import source_of
 from tceem_avalanche.streams.reading import content_digests, fingerprint, some_rows
 

@@ -11,9 +11,9 @@ import numpy as np
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
+from tceem_avalanche.formats.names import TEST, TRAIN, VALIDATION, natural_order
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.formats.reading import read_domains
-from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, natural_order
 from tceem_avalanche.formats.splitting import with_splits, without_leaks
 from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.stream import Stream

@@ -19,7 +19,7 @@ from tceem_avalanche.formats.images.entry import ImageEntry
 from tceem_avalanche.formats.images.folders import folder_domain
 from tceem_avalanche.formats.images.image_format import PHOTO_SIDE, ImageFiles, ImageFormat
 from tceem_avalanche.formats.labelled import Labelled
-from tceem_avalanche.formats.records import TEST, TRAIN, natural_order, words
+from tceem_avalanche.formats.names import TEST, TRAIN, natural_order, words
 from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.own import stream_of
 from tceem_avalanche.streams.stream import Stream

@@ -16,8 +16,8 @@ from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.fingerprints import Recogniser
 from tceem_avalanche.formats.input_format import Format, input_format
 from tceem_avalanche.formats.labelled import Labelled
+from tceem_avalanche.formats.names import class_spelling, name_key
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES, pad_class
-from tceem_avalanche.formats.records import class_spelling, name_key
 
 #: Names that say which of two classes is the one to detect, or which is not.
 _ALARMS = "attack defect defective faulty fault bad anomaly abnormal fraud spam positive yes true 1"

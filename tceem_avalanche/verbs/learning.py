@@ -15,8 +15,8 @@ from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.input_format import input_format
 from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
+from tceem_avalanche.formats.names import name_key
 from tceem_avalanche.formats.reading import Data, Labels, is_default_name, training_data
-from tceem_avalanche.formats.records import name_key
 from tceem_avalanche.formats.table_rows import TableRows
 from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.verbs.files import Model, as_data, locked

@@ -17,8 +17,8 @@ from tceem_avalanche.ensemble.operating_point import (
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning, listed, unknown_name
 from tceem_avalanche.formats.column_roles import ColumnRoles
+from tceem_avalanche.formats.names import VALIDATION, name_key
 from tceem_avalanche.formats.reading import evaluation_data
-from tceem_avalanche.formats.records import VALIDATION, name_key
 from tceem_avalanche.options import require_share
 from tceem_avalanche.verbs.answers import Answers, normal_class
 from tceem_avalanche.verbs.files import Data, Labels, Model, as_data, editing

@@ -17,7 +17,7 @@ from PIL.ExifTags import Base as Tag
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.depth import Extent
 from tceem_avalanche.formats.images.entry import Content, Iris
-from tceem_avalanche.formats.records import RAW_ENDINGS
+from tceem_avalanche.formats.names import RAW_ENDINGS
 
 IRIS_MARGIN = 5
 #: What shows through transparent pixels.

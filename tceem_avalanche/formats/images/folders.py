@@ -10,7 +10,7 @@ from pathlib import Path
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.decoding import holds_image
 from tceem_avalanche.formats.images.entry import ImageEntry
-from tceem_avalanche.formats.records import (
+from tceem_avalanche.formats.names import (
     IMAGE_ENDING,
     TRAIN,
     class_spelling,

@@ -14,7 +14,7 @@ from tceem_avalanche.formats.column_roles import UNSTATED, ColumnRoles
 from tceem_avalanche.formats.description import Description, describe, stated_headers
 from tceem_avalanche.formats.images.decoding import holds_image
 from tceem_avalanche.formats.images.entry import ImageEntry, Iris, is_content
-from tceem_avalanche.formats.records import IMAGE_ENDING, column_key, split_name
+from tceem_avalanche.formats.names import IMAGE_ENDING, column_key, split_name
 from tceem_avalanche.formats.roles import HEADERS, find_roles, names_label, names_row, plain
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.csv_files import Header

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tceem_avalanche.formats.records import clean_name, name_key
+from tceem_avalanche.formats.names import clean_name, name_key
 from tceem_avalanche.formats.roles import is_missing
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tceem_avalanche.formats.records import name_key
+from tceem_avalanche.formats.names import name_key
 from tceem_avalanche.formats.roles import is_missing, names_identifier, names_subject, plain
 from tceem_avalanche.formats.tables.cells import BLANKS, Column, ambiguity, is_ambiguous
 from tceem_avalanche.formats.tables.sheet import Columns

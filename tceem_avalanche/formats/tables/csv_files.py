@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, TextIO
 import numpy as np
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import IMAGE_ENDING, clean_name
+from tceem_avalanche.formats.names import IMAGE_ENDING, clean_name
 from tceem_avalanche.formats.tables.cells import BLANKS, ambiguity, decimal_mark, is_ambiguous
 from tceem_avalanche.formats.tables.sheet import Sheet
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import clean_name
+from tceem_avalanche.formats.names import clean_name
 from tceem_avalanche.formats.tables.cells import Column
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeIs
 import numpy as np
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import clean_name
+from tceem_avalanche.formats.names import clean_name
 from tceem_avalanche.formats.tables.csv_files import CsvFile, Header, HeaderTest
 from tceem_avalanche.formats.tables.sheet import Sheet
 

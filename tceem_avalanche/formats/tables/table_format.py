@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import column_key, column_order, quoted
+from tceem_avalanche.formats.names import column_key, column_order, quoted
 from tceem_avalanche.formats.roles import names_row
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY, NUMBER, not_a_number
