@@ -14,7 +14,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.image_list import ImageList
 from tceem_avalanche.formats.images.image_format import ImageFiles, ImageFormat
 from tceem_avalanche.formats.input_format import ArrayFormat, Format
-from tceem_avalanche.formats.records import numbered, quoted
+from tceem_avalanche.formats.names import numbered, quoted
 from tceem_avalanche.formats.table_rows import TableRows
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import NUMBER, Kind
@@ -60,8 +60,6 @@ class ArrayRows:
     tensor: Tensor
     #: The same as images, if it is an array of those. A model of tensors takes the `tensor`.
     images: ImageList | None = None
-    #: As a `TableFormat` keeps it.
-    label_type: str = ""
 
     @property
     def _is_table(self) -> bool:
@@ -70,7 +68,7 @@ class ArrayRows:
     def _table(self, shape: TableFormat | None = None) -> TableRows:
         table = as_columns(self.tensor, shape)
         kinds = dict.fromkeys(table.by_name, Kind(NUMBER))
-        return TableRows(table, kinds, table.lines, label_type=self.label_type)
+        return TableRows(table, kinds, table.lines)
 
     def place(self, row: int) -> str:
         return f"Sample {row}"

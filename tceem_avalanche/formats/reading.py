@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from tceem_avalanche.formats.images.folders import folder_domain, folder_domains
 from tceem_avalanche.formats.images.manifest import image_column, labelled_entries, open_rows
 from tceem_avalanche.formats.label_types import hidden_type
 from tceem_avalanche.formats.labelled import Inputs, Labelled
-from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, clean_name, split_name
+from tceem_avalanche.formats.names import TEST, TRAIN, VALIDATION, clean_name, split_name
 from tceem_avalanche.formats.splitting import without_leaks
 from tceem_avalanche.formats.table_rows import read_table
 from tceem_avalanche.formats.tables.cells import Column
@@ -138,8 +139,8 @@ def _rows(source: Path | DataFrame, roles: ColumnRoles, labels: Series | None = 
     else:
         inputs, found = read_table(sheet, roles, given)
         taken = str(found)
-        if labels is None and not sheet.is_text:
-            labels = sheet.frame.iloc[:, sheet.headers.index(found.headers["label"])]
+    if labels is None and not sheet.is_text:
+        labels = sheet.frame.iloc[:, sheet.headers.index(found.headers["label"])]
     data = replace(Labelled.of(inputs, found.cells), weights=found.weights, roles=taken)
     return data if labels is None else _with_label_type(data, labels)
 
@@ -147,6 +148,11 @@ def _rows(source: Path | DataFrame, roles: ColumnRoles, labels: Series | None = 
 def _pair(inputs: Data, labels: Labels, roles: ColumnRoles) -> Labelled:
     import pandas as pd
 
+    if isinstance(labels, str) or isinstance(inputs, str | PathLike):
+        raise TceemError(
+            "Labels go with a DataFrame, an array or a list of images, one for each input. To name "
+            "the column that holds them, use label=."
+        )
     rows: Inputs
     if is_frame(inputs):
         shape = inputs.shape
@@ -172,9 +178,7 @@ def _pair(inputs: Data, labels: Labels, roles: ColumnRoles) -> Labelled:
 
 
 def _with_label_type(data: Labelled, labels: Series) -> Labelled:
-    if isinstance(data.inputs, ImageList):
-        return data
-    return replace(data, inputs=replace(data.inputs, label_type=hidden_type(labels, data.classes)))
+    return replace(data, label_type=hidden_type(labels, data.classes))
 
 
 def _one_folder(path: Origin, domain: str | None, part: str, roles: ColumnRoles) -> Labelled | None:

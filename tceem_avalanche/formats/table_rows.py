@@ -1,6 +1,6 @@
 """The rows of a labelled table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.description import Description, describe
 from tceem_avalanche.formats.input_format import Format, required
-from tceem_avalanche.formats.records import column_order, numbered, quoted
+from tceem_avalanche.formats.names import alike_names, column_order, numbered, quoted
 from tceem_avalanche.formats.roles import HEADERS, plain
 from tceem_avalanche.formats.tables.cells import Column
 from tceem_avalanche.formats.tables.column_kinds import (
@@ -59,8 +59,19 @@ def read_table(
             kinds[header] = Kind(IDENTIFIER)
         else:
             kinds[header] = kind_of(header, table, classes)
+        if kinds[header].name == CATEGORY and table.by_name[header].has_text:
+            note_joined(f"categories of {header!r}", table.by_name[header].coded()[1])
     barred = (*found.ignored, found.headers.get("label", ""))
     return TableRows(table, kinds, np.arange(len(names)), barred), found
+
+
+def note_joined(what: str, names: Iterable[str]) -> None:
+    """Say which of `names` are taken for spellings of one, though they may differ, as Aa and aa."""
+    if alike := alike_names(names):
+        console.print(
+            f"Note: among the {what}, case and spelling do not tell apart {quoted(alike)}. "
+            "Rename those that differ."
+        )
 
 
 def _are_distinct(column: Column) -> bool:
@@ -78,8 +89,6 @@ class TableRows:
     rows: np.ndarray
     #: The columns that no model may read: the label, and those to ignore.
     barred: tuple[str, ...] = ()
-    #: As a `TableFormat` keeps it.
-    label_type: str = ""
 
     def place(self, row: int) -> str:
         return self.table.place(self.rows[row])
@@ -194,7 +203,8 @@ class TableRows:
         if new := [h for h in new if self.kinds[h].name == NUMBER or not _are_distinct(columns[h])]:
             raise TceemError(
                 f"{self.table.name} has columns that the model lacks: {quoted(new)}. Name them "
-                "with --ignore, or learn all domains into a new model."
+                "with --ignore or their role, such as --subject; or learn all domains into a new "
+                "model."
             )
         return headers
 
@@ -203,7 +213,7 @@ class TableRows:
         specs = {header: _spec(header, kinds[header], self.table, rows) for header in headers}
         if not (columns := [spec for spec in specs.values() if spec]):
             raise TceemError(f"{self.table.name} has no value in any input column. Fill them in.")
-        return TableFormat(columns, [h for h in headers if not specs[h]], self.label_type)
+        return TableFormat(columns, [h for h in headers if not specs[h]])
 
     def read(self, shape: Format) -> Tensor:
         return required(TableFormat, shape).tensor(self.table, self.rows)

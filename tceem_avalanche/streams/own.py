@@ -1,5 +1,8 @@
 """Streams from a user's folders, manifest or table."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,14 +11,26 @@ import numpy as np
 from tceem_avalanche.errors import TceemError, unknown_name
 from tceem_avalanche.formats.column_roles import ColumnRoles
 from tceem_avalanche.formats.labelled import Labelled, note_alike_classes
+from tceem_avalanche.formats.names import TEST, TRAIN, VALIDATION, natural_order
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
 from tceem_avalanche.formats.reading import read_domains
-from tceem_avalanche.formats.records import TEST, TRAIN, VALIDATION, natural_order
 from tceem_avalanche.formats.splitting import with_splits, without_leaks
 from tceem_avalanche.options import Count, Index, Names
 from tceem_avalanche.streams.stream import Stream
 
 
+@contextmanager
+def _with_stream_options() -> Iterator[None]:
+    """The readers' messages name a role as `learn` takes it."""
+    try:
+        yield
+    except TceemError as error:
+        if not (role := re.search("--(label|subject|ignore|categories|weight)", str(error))):
+            raise
+        raise TceemError(f"{error} For a stream, write PATH:{role[1]}=COLUMN.") from None
+
+
+@_with_stream_options()
 def own_stream(
     path: Path,
     domains: Names = (),

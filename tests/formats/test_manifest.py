@@ -15,6 +15,7 @@ VARIANTS = {
     "notes": CLEAN.replace("radius", "radius,notes").replace(
         ",5", ',5,"two\nlines,,,,,, 5"" wide"'
     ),
+    "title and no header": "My images, May\ntrain,Live,a/1.png,3.5,4,5\ntest,Spoof,b/2.png\n",
     "comments": "# made in May\n" + CLEAN + "# b/3.png\n",
     "headerless": "train,Live,a/1.png,3.5,4,5\ntest,Spoof,b/2.png\n",
 }
@@ -44,12 +45,12 @@ def test_variants_read_alike(variant, tmp_path):
         (b"path,label\n1.png,a\n2.png,#N/A", "row 3 has the label '#N/A'"),
         (b"path,label,domain\n1.png,a,x\n2.png,a,", "row 3 has no domain"),
         (b"path,label,phase\n1.png,a,train\n2.png,a,test\n3.png,a,tset", "row 4 has the split"),
-        (b"path,label,part\n1.png,a,fit\n2.png,a,fit\n3.png,a,test", "row 2 has the split 'fit'"),
+        (b"path,label,set\n1.png,a,fit\n2.png,a,fit\n3.png,a,test", "row 2 has the split 'fit'"),
         (b"path,label,a,b\n1.png,a,train,test\n2.png,a,test,train", "both 'a' and 'b'"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a,\n', "row 2 opens a double quote"),
         (b'path,label,note\n1.png,a,"odd\n2.png,a\n3.png,a,5"\n', "row 2 opens a double quote"),
         (b'path,note,label\n1.png,"odd,a\n2.png,"fine",a\n', "row 2 opens a double quote"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.encode("utf-16-le"), "UTF-8"),
     ],
 )
 def test_faults_are_named(content, message, tmp_path):
@@ -73,10 +74,11 @@ def read(tmp_path, text, **options):
         ("subset", "test test", "test test"),
         ("is_train", "True False", "train test"),
         ("isTest", "0 1", "train test"),
-        ("is_valid", "no no yes", "train train validation"),
+        ("is_valid", "no no yes", ""),
         ("is_valid", "yes yes no", ""),
         ("phase", "solid liquid", ""),
         ("vehicle", "train bus", ""),
+        ("group", "test control", ""),
         ("status", "valid valid", ""),
     ],
 )

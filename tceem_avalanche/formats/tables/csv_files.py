@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -14,16 +14,19 @@ from typing import TYPE_CHECKING, BinaryIO, TextIO
 import numpy as np
 
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import IMAGE_ENDING, clean_name
+from tceem_avalanche.formats.names import IMAGE_ENDING, clean_name
 from tceem_avalanche.formats.tables.cells import BLANKS, ambiguity, decimal_mark, is_ambiguous
 from tceem_avalanche.formats.tables.sheet import Sheet
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 _SEARCHED_LINES = 60
 _SAMPLED_CELLS = 20_000
 _BLOCK = 2**20
+_CHUNK_ROWS = 2**15
+#: In order of preference: most UTF-8 is valid Windows-1252, but hardly ever the other way round.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _MISSING = [*BLANKS, "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"]
 
 type HeaderTest = Callable[[list[str]], bool]
@@ -66,10 +69,9 @@ class CsvFile:
             while (block := file.read(_BLOCK)) and block.isascii():
                 pass
             block += b"" if b"\0" in block else file.readline()
-        found = from_bytes(block, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
-        # Most UTF-8 is valid Windows-1252 as well, but hardly ever the other way round.
-        fitting = {name for match in found for name in match.could_be_from_charset}
-        self._encoding = "utf_8" if "utf_8" in fitting else max(fitting, default="utf_8")
+        found = from_bytes(block, cp_isolation=_ENCODINGS, threshold=np.inf)
+        fitting = [name for match in found for name in match.could_be_from_charset]
+        self._encoding = min(fitting, key=_ENCODINGS.index, default="utf_8")
 
     def find_header(self, is_header: HeaderTest) -> Header | None:
         """The first line that `is_header` under a usual separator. A title may stand above it."""
@@ -79,6 +81,8 @@ class CsvFile:
             splits = [(_cells(line, mark), mark) for mark in ",;\t|"]
             for cells, separator in sorted(splits, key=lambda split: -len(split[0])):
                 if is_header(cells):
+                    if "\0" in line:  # as UTF-16 does without its byte order mark
+                        raise UnicodeError("its header holds null bytes")
                     return Header(cells, separator, number)
         return None
 
@@ -131,7 +135,7 @@ class CsvFile:
         # The warnings are of columns with both numbers and text.
         with self._text(header.skipped) as text, warnings.catch_warnings(action="ignore"):
             try:
-                frame = pd.read_csv(
+                chunks = pd.read_csv(
                     text,
                     sep=header.separator,
                     names=range(rows.width),
@@ -143,10 +147,12 @@ class CsvFile:
                     dtype=dict.fromkeys(texts, str),
                     keep_default_na=False,
                     na_values={i: _MISSING for i in range(rows.width) if i not in texts},
+                    chunksize=_CHUNK_ROWS,
                 )
+                frame = _joined(chunks, rows.count - len(rows.no_data))
             except pd.errors.ParserError:
                 return None
-        if len(frame) != rows.count - len(rows.no_data):
+        if frame is None:
             return None
         return frame.iloc[:, : len(header.names)].set_axis(header.names, axis=1)
 
@@ -159,9 +165,14 @@ class CsvFile:
         ends = list(dict.fromkeys([names[0], names[-1]]))
         options = (
             arrow.ReadOptions(
-                False, skip_rows=header.skipped, column_names=names, encoding=self._encoding
+                use_threads=False,
+                skip_rows=header.skipped,
+                column_names=names,
+                encoding=self._encoding,
             ),
-            arrow.ParseOptions(header.separator, quote_char=False, ignore_empty_lines=False),
+            arrow.ParseOptions(
+                delimiter=header.separator, quote_char=False, ignore_empty_lines=False
+            ),
             arrow.ConvertOptions(column_types=dict.fromkeys(ends, string()), include_columns=ends),
         )
         count = 0
@@ -236,6 +247,36 @@ class CsvFile:
         if IMAGE_ENDING.search(first) and (" " not in first or (self.path.parent / first).exists()):
             return False
         return (first.startswith("# ") and len(cells) < width) or not any(cells[1:])
+
+
+def _joined(chunks: Iterable[DataFrame], count: int) -> DataFrame | None:
+    """The chunks as one frame, if they have `count` rows.
+
+    Numbers go straight to their place. pandas alone would hold the table twice to join them.
+    """
+    import pandas as pd
+
+    wholes: dict[tuple[int, np.dtype], np.ndarray] = {}
+    parts: dict[int, list[Series]] = {}
+    end = 0
+    for chunk in chunks:
+        start, end = end, end + len(chunk)
+        if end > count:
+            return None
+        for name, part in chunk.items():
+            if part.dtype.kind in "if":
+                whole = wholes.setdefault((name, part.dtype), np.empty(count, part.dtype))
+                whole[start:end] = part
+                part = pd.Series(whole[start:end], copy=False)
+            parts.setdefault(name, []).append(part)
+    if end < count:
+        return None
+    columns = {}
+    for name, own in parts.items():
+        key = name, own[0].dtype
+        is_whole = key in wholes and all(part.dtype == own[0].dtype for part in own)
+        columns[name] = wholes[key] if is_whole else pd.concat(own, ignore_index=True)
+    return pd.DataFrame(columns, copy=False)
 
 
 def _repeats(header: Header, cells: list[str]) -> bool:
