@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.strategy import TaskConditionedEnsemble
     from tceem_avalanche.streams import make_stream
     from tceem_avalanche.verbs.combining import combine
+    from tceem_avalanche.verbs.drifting import drift
     from tceem_avalanche.verbs.estimator import TceemClassifier
     from tceem_avalanche.verbs.evaluating import evaluate
     from tceem_avalanche.verbs.exporting import export_onnx
@@ -33,6 +34,7 @@ __all__ = [
     "TceemError",
     "check_selector",
     "combine",
+    "drift",
     "evaluate",
     "export_onnx",
     "learn",
@@ -54,6 +56,7 @@ _MODULES = {
     "TceemError": "errors",
     "check_selector": "checks",
     "combine": "verbs.combining",
+    "drift": "verbs.drifting",
     "evaluate": "verbs.evaluating",
     "export_onnx": "verbs.exporting",
     "learn": "verbs.learning",

@@ -40,6 +40,8 @@ PREDICTIONS = OutputKind(
 ONNX_EXPORT = OutputKind("an exported model", rb"\x0a\x0atask_names\x12")
 EVALUATION_JSON = OutputKind("an evaluation's JSON", rb'\A\{\s*"overall": \{\s*"samples":')
 EVALUATION_PAGE = OutputKind.page("an evaluation's page", "Evaluation")
+DRIFT_JSON = OutputKind("the JSON of a drift check", rb'\A\{\s*"has_drifted": \w+,\s*"p_values":')
+DRIFT_PAGE = OutputKind.page("the page of a drift check", "Drift")
 
 
 def require_writable(

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tceem_avalanche.cli import benchmarking, judging, learning, models, plugins
+from tceem_avalanche.cli import benchmarking, judging, learning, models, plugins, watching
 from tceem_avalanche.cli.printing import echo
 from tceem_avalanche.errors import TceemError, TceemWarning
 
@@ -29,6 +29,7 @@ for command in (
     models.predict,
     judging.evaluate,
     judging.threshold,
+    watching.drift,
     models.inspect,
     models.forget,
     models.merge,

@@ -130,10 +130,9 @@ def evaluate(
             f"The data has the class {unknown[0]!r}, which the model lacks. To count it as an "
             "alarm too, name the class that is none with --normal."
         )
-    if normal is not None and ensemble.num_classes < 2:
-        raise TceemError("A model of one class raises no alarm. Leave out --normal.")
+    # An unknown class may be the normal one under another name, unless the caller says otherwise.
     if (unknown and normal is None) or ensemble.num_classes < 2:
-        number = None  # an unknown class may be the normal one, under another name
+        number = None
     elif number is None and len(answers.classes) == 2:
         number = 0
     alarms = [name for other, name in enumerate(answers.classes) if number not in (other, None)]
