@@ -1,4 +1,4 @@
-"""For two classes: a threshold for each task that gives a chosen rate of false alarms."""
+"""A threshold for each task that gives a chosen rate of false alarms."""
 
 import math
 from dataclasses import dataclass, replace
@@ -15,23 +15,27 @@ _LEAST_ALARMS = 3
 
 @dataclass(frozen=True, eq=False)
 class OperatingPoint(Component):
-    #: The number of the class that is an alarm, 0 or 1.
-    alarm: int
-    #: By task: the log-odds of an alarm above which one is raised. Any other task has 0.
+    """Where each task draws the line between the normal class and all others, which are alarms."""
+
+    #: The number of the class that is no alarm.
+    normal: int
+    #: By task: the log-odds of an alarm above which one is raised. Any other task has none, and
+    #: picks the likeliest class.
     thresholds: dict[str, float]
     #: The name and size of each record that it was fitted with. Under others, it does not hold.
     basis: list[tuple[str, int]]
 
-    @property
-    def normal(self) -> int:
-        """The number of the class that is no alarm."""
-        return 1 - self.alarm
-
     def applied(self, found: Prediction, names: list[str]) -> Prediction:
-        """`found`, with the labels that the threshold of each input's task gives."""
-        is_alarm = self.excess(found, names) > 0
-        labels = torch.where(is_alarm, self.alarm, 1 - self.alarm)
-        confidence = found.confidence.where(labels == found.labels, 1 - found.confidence)
+        """`found`, with the labels that the threshold of each input's task gives.
+
+        An alarm gets the likeliest of the other classes. `names` are those of the tasks.
+        """
+        alarms = _alarms_only(found.log_probs, self.normal).argmax(1)
+        labels = alarms.masked_fill(self.excess(found, names) <= 0, self.normal)
+        is_set = found.labels.new_tensor([name in self.thresholds for name in names])
+        labels = labels.where(is_set[found.tasks] > 0, found.labels)
+        own = found.log_probs.gather(1, labels[:, None])[:, 0].exp()
+        confidence = found.confidence.where(labels == found.labels, own)
         return replace(found, labels=labels, confidence=confidence)
 
     def excess(self, found: Prediction, names: list[str]) -> Tensor:
@@ -51,6 +55,7 @@ def _alarms_only(log_probs: Tensor, normal: int) -> Tensor:
 
 
 def samples_needed(rate: float) -> int:
+    """How many normal samples it takes to set a threshold for this `rate` of false alarms."""
     return math.ceil(_LEAST_ALARMS / min(rate, 1 - rate) - 1e-9)
 
 

@@ -115,10 +115,8 @@ def threshold(
     held_out, _ = evaluation_data(as_data(data, labels), domain, VALIDATION, roles)
     with editing(model) as ensemble:
         records, names = ensemble.records, names_of(ensemble.records)
-        if ensemble.num_classes != 2:
-            raise TceemError(
-                f"A threshold needs a model of two classes, not {ensemble.num_classes}."
-            )
+        if ensemble.num_classes < 2:
+            raise TceemError("A threshold needs a normal class and another. Learn both first.")
         if domain is not None and not _domains_among(records, [domain]):
             raise unknown_name("domain", domain, records.names)
         if (number := normal_class(ensemble, normal, alarm)) is None:
@@ -185,7 +183,7 @@ def _set(
     earlier = records.operating_point
     levels = dict(earlier.thresholds) if earlier and earlier.normal == normal else {}
     levels |= {name: own.log_odds for name, own in domains.items()}
-    point = OperatingPoint(1 - normal, levels, records.basis)
+    point = OperatingPoint(normal, levels, records.basis)
     ensemble.records = records.annotated(operating_point=point)
     return Thresholds(
         false_alarm_rate=rate,

@@ -8,13 +8,22 @@ import shutil
 from xml.etree import ElementTree
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 from PIL import Image
 from sklearn import metrics
 from toys import write_images
 
-from tceem_avalanche import ExpertEnsemble, TceemError, evaluate, learn, predict, threshold
+from tceem_avalanche import (
+    ExpertEnsemble,
+    TceemError,
+    evaluate,
+    export_onnx,
+    learn,
+    predict,
+    threshold,
+)
 
 SMALL = {"expert": "mlp:hidden=8", "epochs": 4}
 KINDS = "crack", "fine", "<i>$dent$"
@@ -71,6 +80,36 @@ def test_every_class_but_the_normal_one_is_an_alarm_also_an_unknown_one(model):
 def test_a_class_that_cannot_be_meant_is_refused(options, message, model):
     with pytest.raises(TceemError, match=message):
         evaluate(model, line("a", 30, 1), **options)
+
+
+def test_a_threshold_for_several_kinds_of_defect_holds_when_saved_and_exported(
+    model, cli, tmp_path
+):
+    model.save(file := tmp_path / "model")
+    lines(3000, 1).to_csv(held_out := tmp_path / "held-out.csv", index=False)
+    with pytest.raises(TceemError, match="with --normal"):
+        threshold(file, held_out, false_alarm_rate=0.03)
+    cli("threshold", file, held_out, "--false-alarm-rate", 0.03, "--normal", "fine")
+    test = lines(6000, 2)
+    for own in evaluate(file, test).domains.values():
+        assert own["detection"]["bpcer"] == pytest.approx(0.03, abs=0.015)
+    rows = predict(file, test, probabilities=True)
+    alarms = rows[rows.label != "fine"]
+    kinds = alarms[[f"p({kind})" for kind in KINDS if kind != "fine"]]
+    assert list("p(" + alarms.label + ")") == list(kinds.idxmax(axis=1))
+    np.testing.assert_allclose(alarms.confidence, kinds.max(axis=1), atol=1e-6)
+
+    export_onnx(file, tmp_path / "onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "onnx")
+    (labels,) = session.run(["labels"], {"inputs": test[list("vwxyz")].to_numpy(np.float32)})
+    assert (np.array(model.class_names)[labels] == rows.label).mean() > 0.999
+
+
+def test_a_domain_without_a_threshold_picks_the_likeliest_class(model):
+    test = line("b", 500, 2)
+    before = predict(model, test)
+    assert threshold(model, line("a", 600, 1), false_alarm_rate=0.05, normal="fine").unset == ["b"]
+    pd.testing.assert_frame_equal(predict(model, test), before)
 
 
 def test_one_threshold_serves_domains_that_have_too_few_samples():
