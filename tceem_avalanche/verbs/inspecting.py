@@ -72,7 +72,7 @@ def _thresholds(records: TaskSet) -> dict[str, str]:
     if (point := records.operating_point) is None:
         return {}
     odds = ", ".join(f"{name} {value:.2f}" for name, value in point.thresholds.items())
-    return {"Thresholds": f"log-odds of {names_of(records)[point.alarm]}: {odds}"}
+    return {"Thresholds": f"log-odds against {names_of(records)[point.normal]}: {odds}"}
 
 
 def domain_rows(ensemble: ExpertEnsemble) -> list[list[str]]:

@@ -124,6 +124,8 @@ def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
         _drop_second_means(document, tensors, task)
     for own in _states(document, "parts", "statistics"):
         del own["error"], own["is_adopted"]
+    for own in _states(document, "parts", "operating-point"):
+        own["normal"] = 1 - own.pop("alarm")
     point = state["operating_point"]
     state |= {"readout": None, "last_numbers": {"dict": list(map(list, last.items()))}}
     state["operating_point"], state["stale_thresholds"] = (

@@ -54,7 +54,7 @@ FIELDS = {
         "fallback": "in_domain calibration is_needed",
         "histograms": "numbers categories edges counts",
         "filler": "missing mean spread basis",
-        "operating-point": "alarm thresholds basis",
+        "operating-point": "normal thresholds basis",
         "sketch": "mean factor noise",
         "per-task": "selector",
         "pooled": "selector",
