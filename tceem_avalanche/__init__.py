@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.strategy import TaskConditionedEnsemble
     from tceem_avalanche.streams import make_stream
     from tceem_avalanche.verbs.combining import combine
+    from tceem_avalanche.verbs.correcting import forget, rename_class
     from tceem_avalanche.verbs.drifting import drift
     from tceem_avalanche.verbs.estimator import TceemClassifier
     from tceem_avalanche.verbs.evaluating import evaluate
@@ -37,9 +38,11 @@ __all__ = [
     "drift",
     "evaluate",
     "export_onnx",
+    "forget",
     "learn",
     "make_stream",
     "predict",
+    "rename_class",
     "threshold",
 ]
 
@@ -59,9 +62,11 @@ _MODULES = {
     "drift": "verbs.drifting",
     "evaluate": "verbs.evaluating",
     "export_onnx": "verbs.exporting",
+    "forget": "verbs.correcting",
     "learn": "verbs.learning",
     "make_stream": "streams",
     "predict": "verbs.predicting",
+    "rename_class": "verbs.correcting",
     "threshold": "verbs.thresholds",
 }
 

@@ -32,6 +32,7 @@ for command in (
     watching.drift,
     models.inspect,
     models.forget,
+    models.rename_class,
     models.merge,
     models.combine,
     models.export,

@@ -69,7 +69,7 @@ def predict(
 
 
 def inspect(model: Model) -> None:
-    """Show a model's domains and sizes, and what it retains of the training data."""
+    """Show a model's records and sizes, and what it retains of the training data."""
     require_models(model)
 
     with importing():
@@ -79,23 +79,37 @@ def inspect(model: Model) -> None:
     ensemble = ExpertEnsemble.load(model)
     for name, value in facts(ensemble).items():
         echo(f"{name}: {value}")
-    print_table("Domains", DOMAIN_COLUMNS, domain_rows(ensemble))
+    print_table("Records", DOMAIN_COLUMNS, domain_rows(ensemble))
 
 
-def forget(model: Model, domain: Annotated[str, Argument(help="The domain to remove.")]) -> None:
-    """Remove a domain, as if it had never been learned."""
+def forget(
+    model: Model,
+    domain: Annotated[str | None, Argument(help="The domain to remove.")] = None,
+    record: Annotated[
+        str | None, Option(help="One record to remove instead, such as line/2. See inspect.")
+    ] = None,
+) -> None:
+    """Remove a domain or one top-up, as if it had never been learned."""
     require_models(model)
 
     with importing():
-        from tceem_avalanche.verbs.files import editing
+        from tceem_avalanche.verbs.correcting import forget
 
-    with editing(model) as ensemble:
-        ensemble.forget(domain)
-        if not ensemble.tasks:
-            raise TceemError(
-                f"{domain!r} is the model's only domain. Delete {model}, or use learn --replace."
-            )
-    echo(f"Forgot {domain}. Domains: {', '.join(ensemble.task_names)}.")
+    echo(forget(model, domain, record=record))
+
+
+def rename_class(
+    model: Model,
+    old: Annotated[str, Argument(help="The class.")],
+    new: Annotated[str, Argument(help="Its new name.")],
+) -> None:
+    """Rename a class. If MODEL has a class called NEW, the two become one for good."""
+    require_models(model)
+
+    with importing():
+        from tceem_avalanche.verbs.correcting import rename_class
+
+    echo(rename_class(model, old, new))
 
 
 def merge(
