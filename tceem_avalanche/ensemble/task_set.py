@@ -139,11 +139,15 @@ class TaskSet(Component):
         gone = self.positions([name])
         if name != (holder := self.holder(name)):
             raise TceemError(f"{name!r} was merged into {holder!r}, which can only go as a whole.")
+        numbers = {other: last for other, last in self.last_numbers.items() if other != name}
+        return replace(self.without_positions(gone), last_numbers=numbers)
+
+    def without_positions(self, gone: list[int]) -> TaskSet:
+        """The set without the records at these positions, whose numbers stay used."""
         self.require_separable()
         kept = [position for position in range(len(self.tasks)) if position not in gone]
         tasks = tuple(self.tasks[position] for position in kept)
-        numbers = {other: last for other, last in self.last_numbers.items() if other != name}
-        return replace(self, routing=self.routing.keep(kept), tasks=tasks, last_numbers=numbers)
+        return replace(self, routing=self.routing.keep(kept), tasks=tasks)
 
     def require_separable(self) -> None:
         """Refuse if a part other than the selector has mixed the tasks' data."""

@@ -2,14 +2,16 @@
 
 from tceem_avalanche import registry
 from tceem_avalanche.data.concealing import LEAST_ROWS
+from tceem_avalanche.editing.undoing import record_name
 from tceem_avalanche.ensemble.backbones import pretrained_parts
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
+from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.selectors.auto import is_columns
 from tceem_avalanche.state import declared_needs, nbytes
 
-DOMAIN_COLUMNS = ("Domain", "Samples", "Expert", "Expert MB", "Classes")
+DOMAIN_COLUMNS = ("Record", "Samples", "Held-out accuracy", "Expert", "Expert MB", "Classes")
 _PERSONAL = {
     "stored samples": "some training inputs themselves",
     "training features": "the features of every training sample",
@@ -79,11 +81,18 @@ def domain_rows(ensemble: ExpertEnsemble) -> list[list[str]]:
     names = names_of(ensemble.records)
     return [
         [
-            task.name,
+            record_name(task),
             str(task.size),
+            _accuracy(task),
             _name(task.architecture or task.expert),
             f"{nbytes(list(task.expert.state_dict().values())) / 1e6:.2f}",
-            ", ".join(names[number] for number in task.classes.tolist()),
+            ", ".join(names[number] for number in task.classes.unique().tolist()),
         ]
         for task in ensemble.tasks
     ]
+
+
+def _accuracy(task: Task) -> str:
+    if task.held_out_accuracy is None or len(task.seen) < 2:
+        return ""
+    return f"{100 * task.held_out_accuracy:.1f}% of {task.held_out}"

@@ -1,18 +1,20 @@
 """Adding one domain's labelled data to a model."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.editing.undoing import contradictions, record_name
 from tceem_avalanche.ensemble.class_names import names_of, with_classes
 from tceem_avalanche.ensemble.inputs import typed_for
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.errors import TceemError
+from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.experts.adapters import Adapted
 from tceem_avalanche.experts.architectures import DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
@@ -99,6 +101,10 @@ def teach(
         expert = _expert(draft, outputs, options)
     records = draft.joined(expert)
     task, ensemble.records = records.tasks[-1], draft.capped(records, options.max_experts)
+    if before.holder(name) and (clauses := contradictions(draft.base, name, draft.samples)):
+        undo = f" To undo this top-up: tceem forget MODEL --record {record_name(task)}"
+        message = f"These labels contradict what {name} has learned: {'; '.join(clauses[:3])}."
+        warnings.warn(message + undo * (task in ensemble.tasks), TceemWarning, stacklevel=2)
     return replace(
         report,
         outcome="topped up" if before.holder(name) else "learned",
