@@ -38,6 +38,8 @@ class DerivedParts(Component):
         self.classes = torch.cat([task.classes for task in self.tasks]).unique()
         self.expert_columns = [torch.searchsorted(self.classes, t.classes) for t in self.tasks]
         self.seen_columns = [torch.searchsorted(self.classes, t.seen) for t in self.tasks]
+        #: Whether a renaming has left some record with two outputs for one class.
+        self.has_twins = any(len(t.classes.unique()) < len(t.classes) for t in self.tasks)
         #: (T, C): how much likelier than the others each class is in each record's domain.
         self.frequencies = class_frequencies(self.tasks, self.classes)
         self.expert_biases = [expert_biases(task) for task in self.tasks]

@@ -18,7 +18,7 @@ def class_frequencies(tasks: Sequence[Task], classes: Tensor) -> Tensor:
     counts = {task.name: torch.zeros(len(classes), device=classes.device) for task in tasks}
     for task in tasks:
         own = task.class_counts.float()
-        own = own.mean().expand_as(own) if task.is_balanced else own
+        own = own.mean() / (task.seen[:, None] == task.seen).sum(1) if task.is_balanced else own
         counts[task.name].index_add_(0, torch.searchsorted(classes, task.seen), own)
     table = torch.stack([counts[task.name] for task in tasks])
     shown, smoothed = table > 0, table + defaults.PRIOR_SAMPLES
@@ -29,4 +29,6 @@ def class_frequencies(tasks: Sequence[Task], classes: Tensor) -> Tensor:
 def expert_biases(task: Task) -> Tensor:
     """What unequal classes have added to each logit of the expert (Menon et al., 2021)."""
     counts = task.class_counts.float().clamp_min(1e-6)
-    return (task.classes[:, None] == task.seen).float() @ (counts / counts.mean()).log()
+    # Two outputs have one class after a renaming, and so share its count.
+    own = (task.classes[:, None] == task.seen).float() @ (counts / counts.mean())
+    return own.where(own > 0, 1).log()

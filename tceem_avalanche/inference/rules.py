@@ -32,9 +32,7 @@ def fused(batch: Batch, scores: Tensor) -> Answer:
     for place, logits in batch.expert_logits(wanted).items():
         if parts.tasks[place].is_balanced:
             logits = logits - parts.expert_biases[place]
-        experts[place] = spread(
-            logits.log_softmax(1), parts.expert_columns[place], len(parts.classes)
-        )
+        experts[place] = _by_class(batch, logits.log_softmax(1), parts.expert_columns[place])
     votes = fusion.votes(_stacked(batch, experts), evidence)
     log_probs = calibrated = mix(log_membership, votes)
     if not isinstance(fusion, Calibrated):  # its weights say nothing of how sure the routing is
@@ -69,7 +67,16 @@ def _class_gaps(batch: Batch, place: int, scores: Tensor) -> Tensor:
     if len(columns) < len(known):
         # An adopted expert knows classes that the selector has not met, so that stays out.
         columns, gaps = known, scores.new_zeros(scores.shape[0], len(known))
-    return spread(gaps, columns, len(batch.parts.classes), -math.inf)
+    blank = gaps.new_full((gaps.shape[0], len(batch.parts.classes)), -math.inf)
+    return blank.scatter_reduce(1, columns.expand(gaps.shape[0], -1), gaps, "amax")
+
+
+def _by_class(batch: Batch, log_probs: Tensor, columns: Tensor) -> Tensor:
+    """An expert's `log_probs` in their `columns` of (n, C). Two outputs of one class add up."""
+    if batch.parts.has_twins:
+        apart = columns[:, None] != columns
+        log_probs = torch.where(apart, NEVER, log_probs[:, None]).logsumexp(2)
+    return spread(log_probs, columns, len(batch.parts.classes))
 
 
 def _stacked(batch: Batch, by_place: dict[int, Tensor]) -> Tensor:

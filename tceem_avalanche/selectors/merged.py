@@ -35,7 +35,7 @@ class Merged(InDomainModel):
             return None
         lowest = torch.cat(parts, 1).amin(1, keepdim=True).expand(-1, self.width)
         placed = [
-            lowest.scatter(1, columns.expand(part.shape[0], -1), part)
+            lowest.scatter_reduce(1, columns.expand(part.shape[0], -1), part, "amax")
             for part, columns in zip(parts, self.columns, strict=True)
         ]
         return torch.stack(placed).amax(0)

@@ -11,6 +11,7 @@ from tceem_avalanche import (
     ExpertEnsemble,
     TceemError,
     evaluate,
+    export_onnx,
     forget,
     learn,
     predict,
@@ -123,6 +124,15 @@ def test_two_classes_of_one_record_add_up(selector):
         rename_class(model, "ok", "good")
     after = answers(model, test)
     assert (after["p(good)"] - before["p(good)"] - before["p(ok)"]).abs().mean() < 0.03
+    assert evaluate(model, test).accuracy > 0.9
+
+
+def test_joined_classes_survive_merging_and_export(tmp_path):
+    parts = (rows(90, 0, ("ok", "good", "defect"), domain) for domain in ("line", "cell"))
+    model, test = learned(*parts, selector="ncm"), rows(100, 1)
+    rename_class(model, "ok", "good")
+    export_onnx(model, tmp_path / "onnx")  # which compares the graph with the model
+    model.merge(["line", "cell"])
     assert evaluate(model, test).accuracy > 0.9
 
 
