@@ -12,7 +12,7 @@ from PIL import Image
 from torch import nn
 from toys import write_images
 
-from tceem_avalanche import ExpertEnsemble, TceemError, export_onnx, learn, predict
+from tceem_avalanche import ExpertEnsemble, TceemError, export_onnx, learn, predict, rename_class
 from tceem_avalanche.formats.onnx import export
 
 EXAMPLES = {}
@@ -57,7 +57,11 @@ def readings(seed, count=200):
 
 @pytest.fixture(scope="module")
 def table_model():
-    learn(model := ExpertEnsemble(), readings(0), expert="mlp:hidden=8")
+    """Its trees have two outputs for one class."""
+    table = readings(0)
+    table.loc[::4, "label"] = "fine"
+    learn(model := ExpertEnsemble(), table)
+    rename_class(model, "fine", "sound")
     return model
 
 
@@ -73,10 +77,11 @@ def test_the_example_for_tables_answers_as_predict_does(table_model, tmp_path):
 
 
 def test_the_check_notices_a_graph_that_fills_cells_otherwise(table_model, tmp_path, monkeypatch):
-    def by_the_mean(rows, fillers):
-        return rows.where(~rows.isnan(), fillers[0].mean)
+    def by_the_mean(records, samples):
+        rows = samples.inputs
+        return samples.with_inputs(rows.where(~rows.isnan(), records.fillers[0].mean))
 
-    monkeypatch.setattr(export, "filled", by_the_mean)
+    monkeypatch.setattr(export, "completed", by_the_mean)
     with pytest.raises(TceemError, match="onnxruntime and torch differ"):
         export_onnx(table_model, tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -6,7 +6,8 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -142,25 +143,39 @@ def _probe(records: TaskSet) -> Tensor:
 
 
 def _trace(ensemble: ExpertEnsemble, example: Tensor) -> torch.onnx.ONNXProgram:
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    from onnx_ir.passes import common
+    from onnxscript.optimizer import fold_constants
+
+    free = [axis for axis, side in enumerate(ensemble.input_shape, 1) if side < 0]
+    shapes = ({0: torch.export.Dim("batch"), **dict.fromkeys(free, torch.export.Dim.DYNAMIC)},)
+    with _quiet_tracer(), torch.no_grad():
+        graph = torch.export.export(_Graph(ensemble).eval(), (example,), dynamic_shapes=shapes)
+        # The exporter's search for patterns is slow, and onnxruntime has its own when it loads.
+        program = torch.onnx.export(
+            graph, input_names=["inputs"], output_names=_OUTPUTS, verbose=False, optimize=False
+        )
+        assert program is not None
+        common.InlinePass()(program.model)
+        fold_constants(program.model)
+        common.RemoveUnusedNodesPass()(program.model)
+    # Torch notes on each node where it came from, which may name paths of this machine.
+    common.ClearMetadataAndDocStringPass()(program.model)
+    return program
+
+
+@contextmanager
+def _quiet_tracer() -> Iterator[None]:
+    """Without its log, its warnings, or the stack that it would collect for each operation."""
+    from torch.fx import config
 
     levels = {logger: logger.level for logger in map(logging.getLogger, _LOGGERS)}
     for logger in levels:
         logger.setLevel(logging.ERROR)
+    before, config.do_not_emit_stack_traces = config.do_not_emit_stack_traces, True
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            free = [axis for axis, side in enumerate(ensemble.input_shape, 1) if side < 0]
-            shapes = (
-                {0: torch.export.Dim("batch"), **dict.fromkeys(free, torch.export.Dim.DYNAMIC)},
-            )
-            graph = torch.export.export(_Graph(ensemble).eval(), (example,), dynamic_shapes=shapes)
-            program = torch.onnx.export(
-                graph, input_names=["inputs"], output_names=_OUTPUTS, verbose=False
-            )
+        with warnings.catch_warnings(action="ignore"):
+            yield
     finally:
+        config.do_not_emit_stack_traces = before
         for logger, level in levels.items():
             logger.setLevel(level)
-    assert program is not None
-    # Torch notes on each node the stack that made it, with the paths of this machine.
-    ClearMetadataAndDocStringPass()(program.model)
-    return program
