@@ -77,11 +77,7 @@ class ExpertEnsemble(nn.Module):
 
     @records.setter
     def records(self, records: TaskSet) -> None:
-        if (
-            "_records" in vars(self)
-            and self.records.operating_point
-            and not records.operating_point
-        ):
+        if "_records" in vars(self) and self.records.thresholds and not records.thresholds:
             warnings.warn(LOST_THRESHOLDS, TceemWarning, stacklevel=3)
         self._records: TaskSet = records
         self.experts = nn.ModuleList(task.expert for task in records.tasks).eval()

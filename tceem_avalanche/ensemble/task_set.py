@@ -62,6 +62,11 @@ class TaskSet(Component):
         return [(task.name, task.size) for task in self.tasks]
 
     @property
+    def thresholds(self) -> OperatingPoint | None:
+        """Those that were set, whether they are applied or stale."""
+        return self.operating_point or self.stale_thresholds
+
+    @property
     def has_own_formats(self) -> bool:
         """Whether records may read a table differently. No part that they share may be fitted."""
         is_plain = type(self.features) in (Auto, Pixels)
