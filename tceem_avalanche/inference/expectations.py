@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.concealing import LEAST_ROWS
+from tceem_avalanche.ensemble.tables import own_columns
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.metrics.drift import Moments
@@ -23,15 +25,29 @@ def held_out_counts(records: TaskSet) -> np.ndarray:
 
 
 def class_shares(records: TaskSet) -> Expected | None:
-    """The share of each class; None if a domain keeps no counts."""
+    """The share of each class; None if a domain keeps no counts.
 
-    def shares(task: Task) -> list[Moments]:
-        if not (task.statistics or task.held_out):  # as in a file whose counts were made up
-            return []
-        counts = torch.bincount(task.seen.cpu(), task.class_counts.cpu(), records.num_classes)
-        return [Moments.of_shares(_array(counts / counts.sum()), *_sizes(task))]
+    If the learned samples had weights, new inputs may come as the samples did or as those say.
+    """
 
-    return _by_domain(records, shares)
+    def shares(task: Task, classes: Tensor, counts: Tensor) -> Moments:
+        sums = torch.bincount(classes.cpu(), counts.cpu().double(), records.num_classes)
+        return Moments.of_shares(_array(sums / sums.sum()), *_sizes(task))
+
+    def by_weight(task: Task) -> list[Moments]:
+        is_counted = task.statistics or task.held_out  # an older file's counts may be made up
+        return [shares(task, task.seen, task.class_counts)] if is_counted else []
+
+    def by_sample(task: Task) -> list[Moments]:
+        if not task.statistics:
+            return by_weight(task)
+        classes = torch.cat([task.seen[own[kept.classes]] for _, own, kept in task.statistics])
+        return [shares(task, classes, torch.cat([kept.counts for *_, kept in task.statistics]))]
+
+    weighted, counted = _by_domain(records, by_weight), _by_domain(records, by_sample)
+    if weighted is None or counted is None:
+        return None
+    return [one + other for one, other in zip(weighted, counted, strict=True)]
 
 
 def held_out_errors(records: TaskSet) -> np.ndarray:
@@ -47,7 +63,17 @@ def column_values(records: TaskSet) -> Expected | None:
     """The moments of each column of a table's tensor; None if a domain keeps none."""
 
     def values(task: Task) -> list[Moments]:
-        return [Moments(_array(f.mean), _array(f.spread) ** 2, *_sizes(task)) for f in task.fillers]
+        parts = []
+        for filler in task.fillers:
+            mean, spread, given = _in_model_columns(
+                records, task, filler.mean, filler.spread, 1 - filler.missing
+            )
+            are_few = task.size * given < LEAST_ROWS
+            mean[are_few] = given[are_few] = np.nan
+            # The filler's spread is that of a column whose empty cells hold the mean.
+            count = np.nan_to_num(_count(task) * given)
+            parts.append(Moments(mean, spread**2 / given, task.size, count))
+        return parts
 
     return _by_domain(records, values)
 
@@ -56,7 +82,8 @@ def empty_cells(records: TaskSet) -> Expected | None:
     """The share of empty cells in each column of a table's tensor."""
 
     def shares(task: Task) -> list[Moments]:
-        return [Moments.of_shares(_array(f.missing), *_sizes(task)) for f in task.fillers]
+        empty = _in_model_columns(records, task, *(filler.missing for filler in task.fillers))
+        return [Moments.of_shares(own, *_sizes(task)) for own in empty]
 
     return _by_domain(records, shares)
 
@@ -77,6 +104,14 @@ def image_looks(records: TaskSet) -> Expected | None:
 
 def _array(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()
+
+
+def _in_model_columns(records: TaskSet, task: Task, *rows: Tensor) -> np.ndarray:
+    """`rows` of the task's own columns, with NaN in the model's other columns."""
+    wide, own = np.full((len(rows), *records.input_shape), np.nan), own_columns(records, [task])
+    for target, row in zip(wide, rows, strict=True):
+        target[own[0].tolist() if own else slice(None)] = _array(row)
+    return wide
 
 
 def _by_domain(records: TaskSet, parts_of: Callable[[Task], list[Moments]]) -> Expected | None:

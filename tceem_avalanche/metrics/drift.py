@@ -18,11 +18,12 @@ class Moments:
     mean: np.ndarray
     variance: np.ndarray
     #: How many samples there are, and how many independent ones they are taken to be worth.
+    #: The latter may be a number for each quantity, if some are often missing.
     size: int
-    count: int
+    count: float | np.ndarray
 
     @classmethod
-    def of_shares(cls, shares: np.ndarray, size: int, count: int) -> Moments:
+    def of_shares(cls, shares: np.ndarray, size: int, count: float) -> Moments:
         """For quantities that are 1 in these `shares` of the samples, and 0 in the others."""
         return cls(shares, shares * (1 - shares), size, count)
 
@@ -56,7 +57,7 @@ def mean_shift(
     possible: np.ndarray,
     allowance: float = 0.0,
 ) -> MeanShift:
-    """A z-test of each column's mean, against any mix of domains that the inputs may come from.
+    """A t-test of each column's mean, against any mix of domains that the inputs may come from.
 
     Each input bounds its expected value by the least and the greatest mean among its possible
     domains. The test is of how far the inputs' mean lies outside the mean of those bounds.
@@ -73,7 +74,7 @@ def mean_shift(
     Examples
     --------
     >>> learned = Moments(np.zeros(1), np.ones(1), 100, 100)
-    >>> values, routed = np.full((100, 1), 0.2772), np.zeros(100, int)
+    >>> values, routed = np.full((100, 1), 0.2806), np.zeros(100, int)
     >>> mean_shift(values, [[learned]], routed, np.ones((100, 1), bool)).p_value.round(3)
     array([0.05])
     """
@@ -91,19 +92,23 @@ def mean_shift(
                 np.fmax.reduce(means),
                 whole.variance,
                 np.fmax.reduce([part.variance / part.count for part in domains[domain]]),
+                np.broadcast_to(whole.count, whole.mean.shape),
                 _average(gaps, np.isfinite(gaps)),
                 _average(gaps**2, np.isfinite(gaps)),
             ]
         )
     counts, *figures = np.array(rows).transpose(1, 0, 2)
-    learned, low, high, variance, uncertainty, gap, square = (_average(f, counts) for f in figures)
+    averages = (_average(figure, counts) for figure in figures)
+    learned, low, high, variance, uncertainty, count, gap, square = averages
     now = learned + gap
-    # The larger variance, so that one outlier in a column that is mostly constant proves nothing.
+    # The larger variance, on both sides: the learned samples may have missed the rare values.
     variance = np.fmax(variance, square - gap**2)
+    uncertainty = np.fmax(uncertainty, variance / count)
     outside = np.maximum(low - now, now - high) - allowance - _ROUNDING * abs(learned)
     with np.errstate(divide="ignore", invalid="ignore"):
-        z = np.where(outside > 0, outside / np.sqrt(variance / counts.sum(0) + uncertainty), 0)
-        return MeanShift(learned, now, gap / np.sqrt(variance), 2 * special.ndtr(-z))
+        t = np.where(outside > 0, outside / np.sqrt(variance / counts.sum(0) + uncertainty), 0)
+        p_value = 2 * special.stdtr(np.fmax(count - 1, 1), -t)
+        return MeanShift(learned, now, gap / np.sqrt(variance), p_value)
 
 
 def excess_p_value(found: int, total: int, level: float, count: float) -> float:

@@ -7,8 +7,10 @@ too little for it. A class or column has moved if its corrected p-value is under
 import math
 
 import numpy as np
+from torch import Tensor
 
 from tceem_avalanche.ensemble.class_names import names_of
+from tceem_avalanche.ensemble.missing import tamed
 from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY
@@ -59,14 +61,17 @@ def answer_drift(
 
 
 def column_drift(
-    records: TaskSet, found: Prediction, rows: np.ndarray, level: float
+    records: TaskSet, found: Prediction, rows: Tensor, level: float
 ) -> tuple[float | None, list[ColumnDrift]]:
     """The mean of each column of the encoded `rows`, and its share of empty cells."""
     values, gaps = expectations.column_values(records), expectations.empty_cells(records)
     if values is None or gaps is None:
         return None, []
-    origins = _origins(found)
-    means, empty = mean_shift(rows, values, *origins), mean_shift(np.isnan(rows), gaps, *origins)
+    origins, rows = _origins(found), rows.clone()
+    for domain in found.tasks.unique():  # outliers are cut back, as they were in the learned rows
+        rows[found.tasks == domain] = tamed(rows[found.tasks == domain])
+    means = mean_shift(rows.numpy(), values, *origins)
+    empty = mean_shift(rows.isnan().numpy(), gaps, *origins)
     comparisons, columns, start = 2 * rows.shape[1], [], 0
     each = level / comparisons
     for spec in records.preprocessing["columns"]:
@@ -78,14 +83,14 @@ def column_drift(
             own = _column(spec["name"], means, bit, each)
             size = own["deviations"] and abs(own["deviations"])  # a hash's sign means nothing
             own.update({"measure": "categories", "learned": None, "now": None, "deviations": size})
-            columns.append(own)
+            columns += [own] * (not math.isnan(means.now[bit]))
             start += CATEGORY_WIDTH
             continue
         if not math.isnan(means.now[start]):
             units = spec.get("offset", 0), spec.get("scale", 1)
             columns.append(_column(spec["name"], means, start, each, *units))
         own = _column(spec["name"], empty, start, each)
-        if own["has_moved"] or np.isnan(rows[:, start]).any():
+        if own["has_moved"] or (rows[:, start].isnan().any() and np.isfinite(empty.now[start])):
             own["measure"] = "empty"
             columns.append(own)
         start += 1

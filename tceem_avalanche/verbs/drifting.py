@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 from torch import Tensor
 
@@ -104,7 +105,7 @@ def drift(model: Model, inputs: Data, *, false_alarm_rate: float = 0.05) -> Drif
     tests["answers"], answers = answer_drift(records, found, level)
     columns: list[ColumnDrift] = []
     if read.rows:
-        tests["columns"], columns = column_drift(records, found, np.concat(read.rows), level)
+        tests["columns"], columns = column_drift(records, found, torch.cat(read.rows), level)
     elif read.looks:
         tests["look"], columns = look_drift(records, found, np.concat(read.looks), level)
     p_values = {test: min(1.0, p / SHARE) for test, p in tests.items() if p is not None}
@@ -157,7 +158,7 @@ class _Reading:
 
     def __init__(self, ensemble: ExpertEnsemble, given: Unlabelled) -> None:
         self.unreadable: dict[str, str] = {}
-        self.rows: list[np.ndarray] = []
+        self.rows: list[Tensor] = []
         self.looks: list[np.ndarray] = []
         self.least_familiar: list[_Input] = []
         parts, done = [], 0
@@ -172,7 +173,7 @@ class _Reading:
             found = ensemble.predict(batch.tensor)
             parts.append(Prediction(*(value.cpu() for value in vars(found).values())))
             if is_table(ensemble.preprocessing):
-                self.rows.append(batch.tensor.cpu().numpy())
+                self.rows.append(batch.tensor.cpu())
             elif input_kind(batch.tensor.shape[1:]) != "vector":
                 self.looks.append(looks(batch.tensor).cpu().numpy())
             names = [name for name, error in named if not error]

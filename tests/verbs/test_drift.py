@@ -30,7 +30,7 @@ def line(name, size, seed, defects=0.1):
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     model = ExpertEnsemble()
-    learn(model, pd.concat([line(name, 400, 0).assign(domain=name) for name in "ab"]), **SMALL)
+    learn(model, pd.concat([line(name, 400, 0).assign(domain=name) for name in "ab"]))
     model.save(path := tmp_path_factory.mktemp("drift") / "model")
     return path
 
@@ -53,6 +53,32 @@ def test_held_out_inputs_in_any_mix_of_domains_seldom_count_as_drift(model):
     assert alarms <= 2
 
 
+def test_sparse_columns_rare_outliers_and_weights_raise_no_false_alarm():
+    def rough(size, seed):
+        rows, random = line("a", size, seed), np.random.default_rng(seed)
+        rows["volts"] = rows.volts.mask(random.random(size) < 0.005, -9999)
+        for number in range(6):
+            rows[f"lab {number}"] = np.where(random.random(size) < 0.04, rows.gap**2, np.nan)
+        return rows.assign(rare=random.random(size) < 0.001, cost=1 + 8 * (rows.label == "defect"))
+
+    learn(model := ExpertEnsemble(), rough(600, 0), weight="cost")
+    assert sum(drift(model, rough(2000, seed)).has_drifted for seed in range(1, 11)) == 0
+
+
+def test_domains_that_read_columns_differently_are_compared_in_their_own(tmp_path):
+    def other(seed):
+        rows = line("b", 300, seed)
+        return rows.assign(shift=np.nan, **{"<b>hertz": rows["<b>hertz"] - 1.7e9})
+
+    learn(model := ExpertEnsemble(), line("a", 300, 0), domain="a")
+    learn(model, other(0), domain="b")
+    assert not drift(model, pd.concat([line("a", 300, 1), other(1)])).has_drifted
+    found = drift(model, other(1).assign(volts=lambda rows: rows.volts + 1))
+    assert moved(found) == [("volts", "mean")]
+    found.write_json(tmp_path / "found")  # which refuses NaN
+    assert sorted(own["column"] for own in found.columns) == ["<b>hertz", "gap", "volts"]
+
+
 def test_a_column_that_moved_is_named_in_its_own_units(model):
     rows = line("b", 200, 1)
     rows["<b>hertz"] += 80
@@ -62,8 +88,9 @@ def test_a_column_that_moved_is_named_in_its_own_units(model):
     assert own["learned"] == pytest.approx(learned.mean(), abs=3)
     assert own["now"] == pytest.approx(rows["<b>hertz"].mean(), abs=0.1)
     assert own["deviations"] == pytest.approx(0.8, abs=0.25)
-    unfamiliar = (predict(model, rows).familiarity < 0.05).mean()
-    assert found.domains == {"b": {"inputs": 200, "unfamiliar": pytest.approx(unfamiliar)}}
+    ranks = predict(model, rows).query("domain == 'b'").familiarity
+    expected = {"inputs": len(ranks), "unfamiliar": (ranks < 0.05).mean()}
+    assert found.domains["b"] == pytest.approx(expected)
 
 
 def test_a_dead_sensor_and_other_categories_are_drift(model):
@@ -89,7 +116,7 @@ def test_a_top_up_with_the_moved_inputs_ends_the_drift(model):
         return rows.assign(volts=rows.volts - 5)
 
     assert drift(model, later(1)).p_values["familiarity"] < 1e-6
-    learn(model, later(2), domain="a", **SMALL)
+    learn(model, later(2), domain="a")
     assert (
         not drift(model, later(1)).has_drifted and not drift(model, line("a", 200, 3)).has_drifted
     )
