@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tceem_avalanche.verbs.estimator import TceemClassifier
     from tceem_avalanche.verbs.evaluating import evaluate
     from tceem_avalanche.verbs.exporting import export_onnx
+    from tceem_avalanche.verbs.inspecting import inspect
     from tceem_avalanche.verbs.learning import learn
     from tceem_avalanche.verbs.predicting import predict
     from tceem_avalanche.verbs.thresholds import threshold
@@ -39,6 +40,7 @@ __all__ = [
     "evaluate",
     "export_onnx",
     "forget",
+    "inspect",
     "learn",
     "make_stream",
     "predict",
@@ -63,6 +65,7 @@ _MODULES = {
     "evaluate": "verbs.evaluating",
     "export_onnx": "verbs.exporting",
     "forget": "verbs.correcting",
+    "inspect": "verbs.inspecting",
     "learn": "verbs.learning",
     "make_stream": "streams",
     "predict": "verbs.predicting",

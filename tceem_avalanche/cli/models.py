@@ -17,7 +17,7 @@ from tceem_avalanche.cli.arguments import (
     names_in,
 )
 from tceem_avalanche.cli.early import NOTHING_TO_FORCE, importing, require_models, require_paths
-from tceem_avalanche.cli.printing import echo, print_table
+from tceem_avalanche.cli.printing import echo, print_tables
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.files import PREDICTIONS, located, require_writable
 from tceem_avalanche.verbs.exporting import export_onnx
@@ -73,13 +73,12 @@ def inspect(model: Model) -> None:
     require_models(model)
 
     with importing():
-        from tceem_avalanche.ensemble.model import ExpertEnsemble
-        from tceem_avalanche.verbs.inspecting import DOMAIN_COLUMNS, domain_rows, facts
+        from tceem_avalanche.verbs.inspecting import inspect
 
-    ensemble = ExpertEnsemble.load(model)
-    for name, value in facts(ensemble).items():
+    found = inspect(model)
+    for name, value in found.facts.items():
         echo(f"{name}: {value}")
-    print_table("Records", DOMAIN_COLUMNS, domain_rows(ensemble))
+    print_tables([found.table])
 
 
 def forget(

@@ -1,13 +1,17 @@
 """Taking one record out of a model, and noticing when a new one should be."""
 
+from typing import Any
+
 import torch
 from scipy.special import bdtrc
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.class_names import names_of, without_unused_classes
+from tceem_avalanche.ensemble.tables import completed
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, unknown_name
+from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.inference.predicting import predict
 
 #: An answer is sure from this confidence on, for an input that is not unfamiliar.
@@ -50,8 +54,10 @@ def contradictions(records: TaskSet, domain: str, samples: Samples) -> list[str]
     samples : the top-up.
     """
     known = torch.cat([task.classes for task in records.tasks if task.name == domain]).unique()
+    table = samples.table
     samples = samples.subset(torch.arange(0, len(samples), 1 + len(samples) // _CHECKED_SAMPLES))
-    found, labels, names = predict(records, samples), samples.labels, names_of(records)
+    labels, names = samples.labels, names_of(records)
+    found = predict(records, _as_read_by(records, samples, table) if table else samples)
     is_sure = (found.confidence >= _SURE) & ~(found.familiarity < _UNFAMILIAR)
     is_sure &= (found.tasks == records.names.index(domain)) & torch.isin(labels, known)
     clauses = []
@@ -65,3 +71,12 @@ def contradictions(records: TaskSet, domain: str, samples: Samples) -> list[str]
                 f"another label, such as {commonest!r}"
             )
     return clauses
+
+
+def _as_read_by(records: TaskSet, samples: Samples, table: dict[str, Any]) -> Samples:
+    """Rows of the format `table` in the model's columns. Those that it lacks are empty."""
+    own, model = TableFormat(**table), TableFormat(**records.preprocessing)
+    both, rows = TableFormat.union([own, model]), samples.as_given.inputs
+    wide = rows.new_full((len(rows), *both.shape), torch.nan)
+    wide[:, own.positions_in(both)] = rows
+    return completed(records, Samples(wide[:, model.positions_in(both)]))

@@ -106,7 +106,7 @@ def normal_class(ensemble: ExpertEnsemble, normal: str | None, alarm: str | None
                 "no alarm with --normal."
             )
         return 1 - class_number(names, alarm)
-    if point := ensemble.records.operating_point:
+    if point := ensemble.records.thresholds:
         return point.normal
     if len(names) != 2:
         return None

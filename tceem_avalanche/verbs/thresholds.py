@@ -123,7 +123,8 @@ def threshold(
             raise TceemError(
                 "Say which class is no alarm, with --normal and one of these:" + listed(names)
             )
-        answers = Answers.of(ensemble, held_out)
+        # Without the thresholds that it has, of which stale ones would ask for this very command.
+        answers = Answers.of(ExpertEnsemble.of(records.annotated(operating_point=None)), held_out)
         _require_usable(answers, names)
         return _set(ensemble, answers, false_alarm_rate, number, pooled)
 

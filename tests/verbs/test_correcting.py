@@ -1,6 +1,9 @@
 """Undoing one record, the warning that calls for it, and renaming a class."""
 
+import json
 import re
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +14,8 @@ from tceem_avalanche import (
     ExpertEnsemble,
     TceemError,
     evaluate,
-    export_onnx,
     forget,
+    inspect,
     learn,
     predict,
     rename_class,
@@ -20,7 +23,6 @@ from tceem_avalanche import (
 )
 from tceem_avalanche.errors import TceemWarning
 
-SMALL = {"expert": "mlp:hidden=8", "epochs": 10}
 #: The column that each class moves. Two are the same class.
 MOVES = {"defect": 0, "good": 1, "ok": 1, "dent": 2}
 SWAPPED = {"label": {"good": "defect", "defect": "good"}}
@@ -37,7 +39,7 @@ def rows(size, seed, classes=("good", "defect"), domain="line"):
 def learned(*parts, **options):
     model = ExpertEnsemble()
     for part in parts:
-        learn(model, part, **SMALL, **options)
+        learn(model, part, **options)
     return model
 
 
@@ -47,10 +49,10 @@ def answers(model, test):
 
 def test_a_mislabelled_top_up_is_noticed_listed_and_undone_exactly(cli, tmp_path):
     first, later, other = rows(150, 0), rows(60, 1), rows(60, 2, domain="cell")
-    learn(file := tmp_path / "model", first, **SMALL)
+    learn(file := tmp_path / "model", first)
     with pytest.warns(TceemWarning, match=r"sure are 'good'.*such as 'defect'.*--record line/2"):
-        learn(file, rows(90, 3, ("good", "defect", "dent")).replace(SWAPPED), **SMALL)
-    said = [str(learn(file, part, **SMALL)) for part in (other, later)]
+        learn(file, rows(90, 3, ("good", "defect", "dent")).replace(SWAPPED))
+    said = [str(learn(file, part)) for part in (other, later)]
     accuracy = re.search(r"accuracy: ([\d.]+%)", said[1])[1]
     assert re.search(rf"line/3 +60 +{accuracy} of \d+ .* defect, good", cli("inspect", file).stdout)
 
@@ -60,8 +62,32 @@ def test_a_mislabelled_top_up_is_noticed_listed_and_undone_exactly(cli, tmp_path
         answers(file, test), answers(learned(first, other, later), test), check_exact=True
     )
     forget(file, record="line/3")
-    learn(file, later, **SMALL)
+    learn(file, later)
     assert re.findall(r"\w+/\d", cli("inspect", file).stdout) == ["line/1", "cell/1", "line/4"]
+
+
+def test_undoing_a_top_up_that_reads_columns_otherwise_takes_its_format_along():
+    first = rows(200, 0).assign(note=np.nan)
+    odd = rows(120, 1).replace(SWAPPED).assign(note=["a", "b"] * 60, y=np.nan)
+    model, expected = learned(first), learned(first)
+    with pytest.warns(TceemWarning, match="contradict what line has learned"):
+        learn(model, odd)
+    assert model.input_shape != expected.input_shape
+    forget(model, record="line/2")
+    assert (model.preprocessing, inspect(model)) == (expected.preprocessing, inspect(expected))
+    test = rows(50, 2).assign(note="a")
+    pd.testing.assert_frame_equal(answers(model, test), answers(expected, test), check_exact=True)
+
+
+def test_right_labels_contradict_nothing_where_the_classes_overlap():
+    def noisy(seed):
+        frame = rows(200, seed)
+        frame[["w", "x"]] += 2 * np.random.default_rng([seed, 1]).normal(size=(200, 2))
+        return frame
+
+    records = inspect(learned(*map(noisy, range(4)))).records
+    assert [one.name for one in records] == ["line/1", "line/2", "line/3", "line/4"]
+    assert all(one.samples == 200 and 0.65 < one.accuracy < 0.95 for one in records)
 
 
 def test_a_new_class_or_inputs_that_have_moved_contradict_nothing():
@@ -92,7 +118,7 @@ def test_a_refusal_leaves_the_model(words, message, cli, one_record):
 
 @pytest.fixture(scope="module")
 def one_record(tmp_path_factory):
-    learn(file := tmp_path_factory.mktemp("one") / "model", rows(200, 0), **SMALL)
+    learn(file := tmp_path_factory.mktemp("one") / "model", rows(200, 0))
     return file
 
 
@@ -127,13 +153,39 @@ def test_two_classes_of_one_record_add_up(selector):
     assert evaluate(model, test).accuracy > 0.9
 
 
-def test_joined_classes_survive_merging_and_export(tmp_path):
+@pytest.mark.parametrize("expert", ["trees", "mlp:hidden=8"])
+def test_joined_classes_survive_saving_and_merging(expert, tmp_path):
     parts = (rows(90, 0, ("ok", "good", "defect"), domain) for domain in ("line", "cell"))
-    model, test = learned(*parts, selector="ncm"), rows(100, 1)
-    rename_class(model, "ok", "good")
-    export_onnx(model, tmp_path / "onnx")  # which compares the graph with the model
-    model.merge(["line", "cell"])
-    assert evaluate(model, test).accuracy > 0.9
+    learned(*parts, expert=expert).save(file := tmp_path / "model")
+    rename_class(file, "ok", "good")
+    (model := ExpertEnsemble.load(file)).merge(["line", "cell"])
+    assert inspect(model).records[0].classes == ["defect", "good"]
+    assert evaluate(model, rows(100, 1)).accuracy > 0.9
+
+
+@pytest.fixture
+def stale(tmp_path):
+    """A file of format 3 with thresholds, and labelled rows that are new to it."""
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/defaults-3.zip") as archive:
+        about = json.loads(archive.read("thresholds.json"))
+        file = archive.extract("thresholds.safetensors", tmp_path)
+    return file, pd.DataFrame(about["table"]).assign(label=about["truth"])
+
+
+def test_stale_thresholds_are_shown_follow_a_new_name_and_are_set_again_quietly(stale, cli):
+    file, held_out = stale
+    names = {"good": "acceptable", "defect": "cracked"}  # in the other order, and neither says
+    for old, new in names.items():
+        rename_class(file, old, new)
+    assert re.search("Thresholds: stale.*against acceptable: a", cli("inspect", file).stdout)
+    found = threshold(file, held_out.replace(names), false_alarm_rate=0.1)
+    assert found.normal == "acceptable" and "stale" not in inspect(file).facts["Thresholds"]
+
+
+def test_undoing_a_record_says_that_it_removes_stale_thresholds(stale):
+    with pytest.warns(TceemWarning, match="were removed"):
+        forget(stale[0], record="b/1")
+    assert "Thresholds" not in inspect(stale[0]).facts
 
 
 def test_class_numbers_can_be_named_but_not_joined():
