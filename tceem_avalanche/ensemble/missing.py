@@ -61,7 +61,9 @@ def filled(rows: Tensor, fillers: Sequence[Filler]) -> Tensor:
     best, least = rows, torch.full_like(rows[:, 0], torch.inf)
     for filler in fillers:
         guess = filler.guess(rows)
-        misfit = ((rows - guess) / scale).where(~empty & (scale > 0), 0).square().sum(1)
+        # Components that span a narrow table reproduce any row, so the mean counts too.
+        gaps = (rows - guess).square() + (rows - filler.mean).square()
+        misfit = (gaps / scale.square()).where(~empty & (scale > 0), 0).sum(1)
         cost = misfit - 2 * torch.where(empty, filler.missing, 1 - filler.missing).log().sum(1)
         best, least = guess.where((cost <= least)[:, None], best), least.minimum(cost)
     return rows.where(~empty, best)
