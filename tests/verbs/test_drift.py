@@ -65,6 +65,20 @@ def test_sparse_columns_rare_outliers_and_weights_raise_no_false_alarm():
     assert sum(drift(model, rough(2000, seed)).has_drifted for seed in range(1, 11)) == 0
 
 
+def test_rows_with_empty_cells_are_familiar_among_several_domains():
+    def gappy(size, seed):
+        random = np.random.default_rng(seed)
+        sites = np.arange(size) % 3
+        numbers = random.normal(size=(size, 6)) + 3 * sites[:, None]
+        rows = pd.DataFrame(numbers).add_prefix("x").mask(random.random((size, 6)) < 0.1)
+        shifts = random.choice(["day", "night", "weekend"], size)
+        return rows.assign(shift=shifts, label=random.choice(["a", "b"], size), domain=sites)
+
+    learn(model := ExpertEnsemble(), gappy(600, 0), **SMALL)
+    found = drift(model, gappy(2000, 1))
+    assert found.unfamiliar < 0.05 and not found.has_drifted
+
+
 def test_domains_that_read_columns_differently_are_compared_in_their_own(tmp_path):
     def other(seed):
         rows = line("b", 300, seed)
