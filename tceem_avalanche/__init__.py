@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from tceem_avalanche.strategy import TaskConditionedEnsemble
     from tceem_avalanche.streams import make_stream
     from tceem_avalanche.verbs.combining import combine
+    from tceem_avalanche.verbs.correcting import forget, rename_class
+    from tceem_avalanche.verbs.drifting import drift
     from tceem_avalanche.verbs.estimator import TceemClassifier
     from tceem_avalanche.verbs.evaluating import evaluate
     from tceem_avalanche.verbs.exporting import export_onnx
+    from tceem_avalanche.verbs.inspecting import inspect
     from tceem_avalanche.verbs.learning import learn
     from tceem_avalanche.verbs.predicting import predict
     from tceem_avalanche.verbs.thresholds import threshold
@@ -33,11 +36,15 @@ __all__ = [
     "TceemError",
     "check_selector",
     "combine",
+    "drift",
     "evaluate",
     "export_onnx",
+    "forget",
+    "inspect",
     "learn",
     "make_stream",
     "predict",
+    "rename_class",
     "threshold",
 ]
 
@@ -54,11 +61,15 @@ _MODULES = {
     "TceemError": "errors",
     "check_selector": "checks",
     "combine": "verbs.combining",
+    "drift": "verbs.drifting",
     "evaluate": "verbs.evaluating",
     "export_onnx": "verbs.exporting",
+    "forget": "verbs.correcting",
+    "inspect": "verbs.inspecting",
     "learn": "verbs.learning",
     "make_stream": "streams",
     "predict": "verbs.predicting",
+    "rename_class": "verbs.correcting",
     "threshold": "verbs.thresholds",
 }
 
