@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 
 from tceem_avalanche import ExpertEnsemble, Prediction, drift, learn
-from tceem_avalanche.formats.records import natural_order
+from tceem_avalanche.formats.names import natural_order
 
 
 class Remembering(ExpertEnsemble):

@@ -6,8 +6,8 @@ from tceem_avalanche.ensemble.class_names import names_of, renumbered
 from tceem_avalanche.ensemble.operating_point import OperatingPoint
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.formats.names import natural_order
 from tceem_avalanche.formats.pad_labels import PAD_CLASSES
-from tceem_avalanche.formats.records import natural_order
 
 
 def with_class_named(records: TaskSet, number: int, name: str) -> TaskSet:

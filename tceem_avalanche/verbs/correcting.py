@@ -6,7 +6,7 @@ from tceem_avalanche.editing.renaming import with_class_named
 from tceem_avalanche.editing.undoing import record_name, without_record
 from tceem_avalanche.ensemble.class_names import names_of, without_unused_classes
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.formats.records import class_spelling, clean_name
+from tceem_avalanche.formats.names import class_spelling, clean_name
 from tceem_avalanche.verbs.answers import class_number
 from tceem_avalanche.verbs.files import Model, editing
 
