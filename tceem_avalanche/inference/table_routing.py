@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from tceem_avalanche.data.concealing import LEAST_ROWS
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.formats.names import column_key
 from tceem_avalanche.formats.tables.column_kinds import CATEGORY
@@ -14,7 +15,7 @@ from tceem_avalanche.state import Component
 
 
 class TableRouting(Component):
-    """For the `tasks` that have histograms. One of under five rows has none, and gets no weight."""
+    """For the `tasks` that have histograms. A top-up of under five rows gets no weight."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.places = [place for place, task in enumerate(tasks) for _ in task.histograms]
@@ -26,13 +27,10 @@ class TableRouting(Component):
 
     @classmethod
     def among(cls, tasks: Sequence[Task]) -> Self | None:
-        """None if a record that is large enough has no histograms, as in an older file."""
-        lacking = [task for task in tasks if not task.histograms]
-        return (
-            None
-            if len(lacking) == len(tasks) or any(t.size >= 100 for t in lacking)
-            else cls(tasks)
-        )
+        """None if a whole domain has no histograms, or a record that is large enough for them."""
+        known = {task.name for task in tasks if task.histograms}
+        are_minor = (t.name in known and t.size < LEAST_ROWS for t in tasks if not t.histograms)
+        return cls(tasks) if all(are_minor) else None
 
     def __call__(self, rows: Sequence[Tensor]) -> Tensor:
         """Log-likelihoods (n, T), from the rows as each record reads them."""
