@@ -13,7 +13,7 @@ from tceem_avalanche.data.answers import KeptAnswers
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.concealing import thinned
 from tceem_avalanche.data.holdout import stratified_split
-from tceem_avalanche.data.looks import looks
+from tceem_avalanche.data.image_statistics import image_statistics
 from tceem_avalanche.errors import NoLabelsError, TceemError
 from tceem_avalanche.progress import track
 
@@ -37,8 +37,8 @@ class LazyInputs:
     def read_all(self, batches: list[list[int]]) -> Iterable[Tensor]:
         return map(self.read, batches)
 
-    def known_looks(self, rows: Tensor) -> Tensor | None:
-        """The `looks` of the images at these positions, if earlier reading has left them all."""
+    def known_statistics(self, rows: Tensor) -> Tensor | None:
+        """The `image_statistics` at these positions, if earlier reading has left them all."""
         return None
 
     @property
@@ -152,12 +152,12 @@ class Samples:
         return self.map(lambda batch: batch)
 
     @property
-    def looks(self) -> Tensor:
+    def image_statistics(self) -> Tensor:
         """The brightness, contrast and roughness of each image, (n, 3)."""
         if isinstance(self._inputs, Tensor):
-            return self.map(looks)
-        known = self._inputs.known_looks(self._positions)
-        return self.map(looks) if known is None else known.to(self.device)
+            return self.map(image_statistics)
+        known = self._inputs.known_statistics(self._positions)
+        return self.map(image_statistics) if known is None else known.to(self.device)
 
     @property
     def _positions(self) -> Tensor:

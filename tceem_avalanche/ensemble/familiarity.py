@@ -62,7 +62,7 @@ class Familiarity(Component):
 
     #: None with too few held-out samples.
     ranks: Ranks | None
-    #: The mean and deviation of the task's `looks`, (2, 3), and the ranks of distances from them.
+    #: The mean and deviation of `image_statistics`, (2, 3), and the ranks of distances from them.
     look: Tensor | None = None
     look_ranks: Ranks | None = None
     #: Whether it rests on so few samples that it leans on a larger task's, if there is one.
@@ -75,7 +75,7 @@ class Familiarity(Component):
         size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < STANDS_ALONE
         if input_kind(samples.shape) == "vector":
             return cls(ranks, is_tiny=is_tiny)
-        own = samples.subset(torch.randperm(len(samples))[:size]).looks
+        own = samples.subset(torch.randperm(len(samples))[:size]).image_statistics
         gaps, variance = own - own.mean(0), own.var(0, correction=min(1, size - 1))
         look = torch.stack([own.mean(0), variance.sqrt().clamp_min(_LEAST_SPREAD)])
         if size < _LEAST_LOOKS:

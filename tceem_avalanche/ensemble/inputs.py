@@ -2,9 +2,10 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import torch
 from torch import Tensor
@@ -19,6 +20,15 @@ from tceem_avalanche.formats.images.image_format import ImageFiles, ImageFormat
 from tceem_avalanche.formats.input_format import input_format, is_table, required
 from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.formats.unlabelled import images_in, table_for
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+    from pandas import DataFrame
+    from PIL.Image import Image
+
+type OneImage = str | os.PathLike[str] | bytes | BinaryIO | Image | ndarray
+#: What a model can classify: a batch, a table or its path, or images.
+type Inputs = Tensor | Samples | DataFrame | OneImage | Sequence[OneImage]
 
 
 def as_samples(records: TaskSet, inputs: Any, device: torch.device) -> Samples:

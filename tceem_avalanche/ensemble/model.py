@@ -15,17 +15,20 @@ from tceem_avalanche.editing import merging
 from tceem_avalanche.ensemble import storage
 from tceem_avalanche.ensemble.class_names import without_unused_classes
 from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
-from tceem_avalanche.ensemble.inputs import as_samples
+from tceem_avalanche.ensemble.inputs import Inputs, as_samples
 from tceem_avalanche.ensemble.prediction import Prediction
-from tceem_avalanche.ensemble.recipe import empty_set
+from tceem_avalanche.ensemble.recipe import Spec, empty_set
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
+from tceem_avalanche.experts.objectives import Objective
+from tceem_avalanche.features.base import Features
 from tceem_avalanche.inference import predicting
 from tceem_avalanche.inference.close_calls import settled
 from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.learning import fitting
 from tceem_avalanche.learning.experts import adopted
+from tceem_avalanche.selectors.base import Scorer
 from tceem_avalanche.state import Component, contents, convert_tensors, state_digest, walk
 
 LOST_THRESHOLDS = (
@@ -62,7 +65,11 @@ class ExpertEnsemble(nn.Module):
     class_names, preprocessing = _field("class_names"), _field("preprocessing")
 
     def __init__(
-        self, selector: Any = None, features: Any = None, fusion: Any = None, objective: Any = None
+        self,
+        selector: Spec[Scorer] = None,
+        features: Spec[Features] | nn.Module = None,
+        fusion: Spec[Fusion] = None,
+        objective: Spec[Objective] = None,
     ) -> None:
         super().__init__()
         self.records = empty_set(selector, features, fusion, objective)
@@ -120,7 +127,7 @@ class ExpertEnsemble(nn.Module):
 
     def predict(
         self,
-        inputs: Any,
+        inputs: Inputs,
         *,
         min_confidence: float = 0.0,
         min_margin: float = 0.0,
@@ -165,7 +172,7 @@ class ExpertEnsemble(nn.Module):
         return result
 
     def membership(self, inputs: Tensor) -> Tensor:
-        """Each task's weight for each input, (n, tasks)."""
+        """Each task's weight for each of the `inputs`, (n, tasks)."""
         return self.predict(inputs).membership
 
     def adopt(
@@ -180,8 +187,13 @@ class ExpertEnsemble(nn.Module):
     ) -> None:
         """Add a frozen copy of a trained expert, and fit only its in-domain model.
 
-        `expert` takes the ensemble's inputs and does its own preprocessing. `classes` gives the
-        class number of each of its outputs; by default they are 0, 1, 2 and so on.
+        Parameters
+        ----------
+        name : the task's. A name that is in use tops that task up.
+        expert : takes the ensemble's inputs, does its own preprocessing and returns logits.
+        inputs, labels : samples of the task, (n, ...), and their class numbers, (n,).
+        classes : the class number of each of the expert's outputs; by default 0, 1, 2 and so on.
+        seed : with the name, fixes all random numbers.
         """
         if labels is None or len(labels) != len(inputs):
             raise TceemError("adopt needs one label for each input.")
@@ -192,7 +204,7 @@ class ExpertEnsemble(nn.Module):
         self.records = fitting.with_task(records, name, samples, frozen, seed)
 
     def forget(self, name: str) -> None:
-        """Remove a task, as if it had never been learned."""
+        """Remove the task `name`, as if it had never been learned."""
         self.records = without_unused_classes(self.records.without(name))
 
     def merge(
@@ -206,13 +218,18 @@ class ExpertEnsemble(nn.Module):
     ) -> None:
         """Distil the experts of several tasks into one, without their data.
 
-        `recipe` is ``statistics``, or ``paper`` for plain noise and averaged in-domain models.
-        `expert` makes the student if the experts are of the caller's own class.
+        Parameters
+        ----------
+        names : two or more tasks, or one that has been topped up.
+        name : the merged task's; by default the names joined by +.
+        recipe : ``statistics``, or ``paper`` for plain noise and averaged in-domain models.
+        expert : makes the student if the experts are of the caller's own class.
+        seed : with the name, fixes all random numbers.
         """
         self.records = merging.merged(self.records, names, name, recipe, expert, seed)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file, atomically."""
+        """Write one safetensors file at `path`, atomically."""
         storage.save(self.records, derived(self.records).readout, path)
 
     @classmethod
@@ -228,6 +245,8 @@ class ExpertEnsemble(nn.Module):
 
         Parameters
         ----------
+        path : the model's file, or a folder that holds it.
+        device : where the model is to run.
         expert : for experts of the caller's own class, their factory, or a dict of factories by
             task name.
         plugins : classes in the model that are not registered as entry points.

@@ -4,14 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.ensemble.fusion import Fusion
 from tceem_avalanche.ensemble.routing import routing_for
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import PluginError, unknown_name
-from tceem_avalanche.features.base import as_features
+from tceem_avalanche.experts.objectives import Objective
+from tceem_avalanche.features.base import Features, as_features
 from tceem_avalanche.registry import PRESETS, ROLES
+from tceem_avalanche.selectors.base import Scorer
+
+#: A part by its registered name, as a class or as an object. None stands for the default.
+type Spec[T] = str | type[T] | T | None
 
 
 def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
@@ -22,7 +29,12 @@ def with_defaults(given: dict[str, Any]) -> dict[str, Any]:
     return {"selector": "auto", "features": "auto", "fusion": fusion} | named
 
 
-def empty_set(selector: Any, features: Any, fusion: Any, objective: Any) -> TaskSet:
+def empty_set(
+    selector: Spec[Scorer],
+    features: Spec[Features] | nn.Module,
+    fusion: Spec[Fusion],
+    objective: Spec[Objective],
+) -> TaskSet:
     """A model with no task yet. Each part is a registered name, a class, an object or None."""
     parts = with_defaults({"selector": selector, "features": features, "fusion": fusion})
     routing, extractor = routing_for(parts["selector"]), as_features(parts["features"])

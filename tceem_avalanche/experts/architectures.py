@@ -178,7 +178,7 @@ class Trees(Architecture):
         self.lr, self.penalty = lr, penalty
 
     @property
-    def settings(self) -> dict[str, float]:
+    def settings(self) -> dict[str, Any]:
         """Under scikit-learn's names."""
         sizes = {"max_iter": self.rounds, "max_leaf_nodes": self.leaves, "max_depth": self.depth}
         return sizes | {"learning_rate": self.lr, "l2_regularization": self.penalty}

@@ -88,8 +88,8 @@ def empty_cells(records: TaskSet) -> Expected | None:
     return _by_domain(records, shares)
 
 
-def image_looks(records: TaskSet) -> Expected | None:
-    """The moments of the images' `looks`; None if a domain keeps none."""
+def expected_image_statistics(records: TaskSet) -> Expected | None:
+    """The moments of the images' `image_statistics`; None if a domain keeps none."""
 
     def values(task: Task) -> list[Moments]:
         parts = []

@@ -61,7 +61,7 @@ class Familiarities(Component):
         self.look_ranks = None
         if looking := {i: test for i, (_, test) in enumerate(pairs) if test.look_ranks}:
             self.lookers = torch.tensor(list(looking), device=device)
-            self.looks = torch.stack([test.look for test in looking.values()], 1)
+            self.image_statistics = torch.stack([test.look for test in looking.values()], 1)
             self.look_ranks = _Stacked([test.look_ranks for test in looking.values()])
 
     @classmethod
@@ -77,7 +77,9 @@ class Familiarities(Component):
             return result
         levels = self.ranks(scores[:, self.owners])
         if self.look_ranks is not None:
-            apart = (samples.looks[:, None] - self.looks[0]) / self.looks[1]
+            apart = (
+                samples.image_statistics[:, None] - self.image_statistics[0]
+            ) / self.image_statistics[1]
             bounds = _GROSS * self.look_ranks(-apart.abs().amax(2))
             levels = levels.minimum(
                 torch.full_like(levels, math.inf).index_copy(1, self.lookers, bounds)

@@ -17,21 +17,25 @@ from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import one_thread
 from tceem_avalanche.editing import merging
-from tceem_avalanche.ensemble.fusion import spread, without_never
+from tceem_avalanche.ensemble.fusion import Fusion, spread, without_never
 from tceem_avalanche.ensemble.missing import completed_by
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.preconditions import Precondition
+from tceem_avalanche.ensemble.recipe import Spec
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import as_expert_factory
 from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import Head, as_one, ready_to_train
+from tceem_avalanche.experts.objectives import Objective
 from tceem_avalanche.experts.optimizers import OptimizerSpec, optimizer_for
 from tceem_avalanche.experts.training import EPOCHS, Training
+from tceem_avalanche.features.base import Features
 from tceem_avalanche.formats.input_format import is_table
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.seeding import seeded
+from tceem_avalanche.selectors.base import Scorer
 from tceem_avalanche.strategy import plugin_rules
 from tceem_avalanche.strategy.answering import Answering
 from tceem_avalanche.strategy.in_training import InTraining
@@ -59,6 +63,7 @@ class TaskConditionedEnsemble(Answering):
     precondition : skips an experience that the ensemble serves already.
     max_experts : beyond this number, the closest two are merged.
     seed : with a task's name, fixes its random numbers. By default, torch's initial seed.
+    train_epochs, train_mb_size, eval_mb_size : as in Avalanche.
     cache : keeps training features too, for other strategies on the same stream.
     """
 
@@ -69,10 +74,10 @@ class TaskConditionedEnsemble(Answering):
         *,
         expert: Callable[[int], nn.Module] | str | None = None,
         optimizer: OptimizerSpec = None,
-        selector: Any = None,
-        features: Any = None,
-        fusion: Any = None,
-        objective: Any = None,
+        selector: Spec[Scorer] = None,
+        features: Spec[Features] | nn.Module = None,
+        fusion: Spec[Fusion] = None,
+        objective: Spec[Objective] = None,
         ensemble: ExpertEnsemble | None = None,
         members: int = 1,
         balanced: bool = False,
@@ -86,7 +91,7 @@ class TaskConditionedEnsemble(Answering):
         **kwargs: Any,
     ) -> None:
         self.make_expert = as_expert_factory(None if "model" in kwargs else expert)
-        parts = {
+        parts: dict[str, Any] = {
             "selector": selector,
             "features": features,
             "fusion": fusion,

@@ -99,12 +99,12 @@ def column_drift(
 
 
 def look_drift(
-    records: TaskSet, found: Prediction, looks: np.ndarray, level: float
+    records: TaskSet, found: Prediction, image_statistics: np.ndarray, level: float
 ) -> tuple[float | None, list[ColumnDrift]]:
-    """The means of the images' `looks`, (n, 3), which a new lamp or a lens out of focus moves."""
-    if (expected := expectations.image_looks(records)) is None:
+    """The means of `image_statistics`, (n, 3), which a new lamp or a lens out of focus moves."""
+    if (expected := expectations.expected_image_statistics(records)) is None:
         return None, []
-    shift = mean_shift(looks, expected, *_origins(found))
+    shift = mean_shift(image_statistics, expected, *_origins(found))
     columns = [_column(name, shift, i, level / len(_LOOKS)) for i, name in enumerate(_LOOKS)]
     return len(_LOOKS) * float(shift.p_value.min()), columns
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.looks import looks
+from tceem_avalanche.data.image_statistics import image_statistics
 from tceem_avalanche.ensemble.class_names import names_of
 from tceem_avalanche.ensemble.model import ExpertEnsemble
 from tceem_avalanche.ensemble.prediction import Prediction
@@ -106,8 +106,8 @@ def drift(model: Model, inputs: Data, *, false_alarm_rate: float = 0.05) -> Drif
     columns: list[ColumnDrift] = []
     if read.rows:
         tests["columns"], columns = column_drift(records, found, torch.cat(read.rows), level)
-    elif read.looks:
-        tests["look"], columns = look_drift(records, found, np.concat(read.looks), level)
+    elif read.image_statistics:
+        tests["look"], columns = look_drift(records, found, np.concat(read.image_statistics), level)
     p_values = {test: min(1.0, p / SHARE) for test, p in tests.items() if p is not None}
     if not p_values:
         raise TceemError(
@@ -159,7 +159,7 @@ class _Reading:
     def __init__(self, ensemble: ExpertEnsemble, given: Unlabelled) -> None:
         self.unreadable: dict[str, str] = {}
         self.rows: list[Tensor] = []
-        self.looks: list[np.ndarray] = []
+        self.image_statistics: list[np.ndarray] = []
         self.least_familiar: list[_Input] = []
         parts, done = [], 0
         for batch in track(given.batches, "Classifying", given.batch_count):
@@ -175,7 +175,7 @@ class _Reading:
             if is_table(ensemble.preprocessing):
                 self.rows.append(batch.tensor.cpu())
             elif input_kind(batch.tensor.shape[1:]) != "vector":
-                self.looks.append(looks(batch.tensor).cpu().numpy())
+                self.image_statistics.append(image_statistics(batch.tensor).cpu().numpy())
             names = [name for name, error in named if not error]
             self._keep_least_familiar(parts[-1].familiarity, batch.tensor, names, done)
             done += len(names)
@@ -190,7 +190,7 @@ class _Reading:
         if familiarity.isnan().any():
             return
         for row in familiarity.argsort(stable=True)[:_LEAST_FAMILIAR].tolist():
-            image = small_image(inputs[row].cpu().numpy()) if self.looks else None
+            image = small_image(inputs[row].cpu().numpy()) if self.image_statistics else None
             self.least_familiar.append(
                 _Input(float(familiarity[row]), start + row, names[row], image)
             )

@@ -23,55 +23,55 @@ _KEPT = "A model keeps its selector and image size. Leave out --selector and --s
 
 
 def with_parts(
-    ensemble: ExpertEnsemble, lesson: LearnOptions
+    ensemble: ExpertEnsemble, given: LearnOptions
 ) -> tuple[ExpertEnsemble, LearnOptions]:
-    """A new model with the parts that `lesson` names, or a trained one if it has those.
+    """A new model with the parts that `given` names, or a trained one if it has those.
 
-    The lesson's expert then stands on the backbone that was named.
+    The options' expert then stands on the backbone that was named.
     """
-    _require_training(lesson)
-    is_named = lesson.backbone or lesson.size
-    common = backbone_options(lesson.backbone, lesson.size) if is_named else {}
+    _require_training(given)
+    is_named = given.backbone or given.size
+    common = backbone_options(given.backbone, given.size) if is_named else {}
     if ensemble.tasks:
-        _require_same(ensemble, lesson, common)
-    elif lesson.selector:
-        parts = _selector_parts(lesson.selector)
+        _require_same(ensemble, given, common)
+    elif given.selector:
+        parts = _selector_parts(given.selector)
         fresh = ExpertEnsemble(**{role: _created(part, common) for role, part in parts.items()})
         records = replace(fresh.records, recipe=_recipe(parts))
         ensemble = ExpertEnsemble.of(records).to(ensemble.device)
     elif common and isinstance(ensemble.records.features, Auto):
         features = _created(Part("features", "auto", {}), common)
         ensemble = ExpertEnsemble.of(replace(ensemble.records, features=features))
-    if common and isinstance(lesson.expert, str):
-        part = Part("experts", lesson.expert, {})
+    if common and isinstance(given.expert, str):
+        part = Part("experts", given.expert, {})
         # A trained model's frozen backbone is found by the expert itself.
         expert = filled(part, common).create() if ensemble.tasks else _created(part, common)
-        lesson = replace(lesson, expert=expert)
-    if lesson.backbone and not ensemble.tasks:
-        _require_used(common["model"], ensemble, lesson)
-    return ensemble, lesson
+        given = replace(given, expert=expert)
+    if given.backbone and not ensemble.tasks:
+        _require_used(common["model"], ensemble, given)
+    return ensemble, given
 
 
-def _require_training(lesson: LearnOptions) -> None:
-    if lesson.epochs and (lesson.checkpoint or lesson.expert == "none"):
-        cause = "--checkpoint" if lesson.checkpoint else "--expert none"
+def _require_training(given: LearnOptions) -> None:
+    if given.epochs and (given.checkpoint or given.expert == "none"):
+        cause = "--checkpoint" if given.checkpoint else "--expert none"
         raise TceemError(f"With {cause}, no expert is trained. Leave out --epochs.")
 
 
-def _require_used(model: str, ensemble: ExpertEnsemble, lesson: LearnOptions) -> None:
+def _require_used(model: str, ensemble: ExpertEnsemble, given: LearnOptions) -> None:
     records = ensemble.records
     features = records.features if records.routing.selector.uses_features else None
-    if model not in dict(timm_parts([features, lesson.expert])):
+    if model not in dict(timm_parts([features, given.expert])):
         raise TceemError(
             f"Neither this selector nor this expert would use timm/{model}. Leave out --backbone."
         )
 
 
-def _require_same_size(ensemble: ExpertEnsemble, lesson: LearnOptions, size: int) -> None:
+def _require_same_size(ensemble: ExpertEnsemble, given: LearnOptions, size: int) -> None:
     """The size is both the images' side and the resolution of a backbone that names none."""
     if ensemble.input_shape[-2:] != (size, size):
         raise TceemError(_KEPT)
-    specs = [spec for spec in (lesson.selector, lesson.expert) if isinstance(spec, str)]
+    specs = [spec for spec in (given.selector, given.expert) if isinstance(spec, str)]
     named = [options for _, options in map(text_options.parse, specs)]
     if any(key.rpartition(".")[2] == "size" for options in named for key in options):
         return
@@ -112,23 +112,23 @@ def _recipe(parts: dict[str, Part]) -> dict[str, Any]:
     return recipe | {f"{role}.{k}": v for role, p in parts.items() for k, v in p.options.items()}
 
 
-def _require_same(ensemble: ExpertEnsemble, lesson: LearnOptions, common: dict[str, Any]) -> None:
-    if lesson.size:
-        _require_same_size(ensemble, lesson, lesson.size)
-    if lesson.pad not in (None, is_pad := ensemble.class_names == PAD_CLASSES):
+def _require_same(ensemble: ExpertEnsemble, given: LearnOptions, common: dict[str, Any]) -> None:
+    if given.size:
+        _require_same_size(ensemble, given, given.size)
+    if given.pad not in (None, is_pad := ensemble.class_names == PAD_CLASSES):
         does, flag = ("detects", "--no-pad") if is_pad else ("does not detect", "--pad")
         raise TceemError(f"This model {does} attacks, and stays so. Leave out {flag}.")
     models = [model for model, _ in pretrained_parts(ensemble.records)]
-    if lesson.backbone and common["model"] not in models:
+    if given.backbone and common["model"] not in models:
         has = f"timm/{models[0]}" if models else "none"
         raise TceemError(f"A model keeps its backbone, and this has {has}. Leave out --backbone.")
-    if not lesson.selector:
+    if not given.selector:
         return
-    names, options = text_options.parse(lesson.selector)
+    names, options = text_options.parse(given.selector)
     # The parts that were not named follow the defaults of the day on which the model was made.
     unnamed = {"selector", "fusion"} - options.keys() - ({"selector"} if names else set())
-    recipes = _recipe(_selector_parts(lesson.selector)), ensemble.records.recipe
+    recipes = _recipe(_selector_parts(given.selector)), ensemble.records.recipe
     ours, theirs = ({k: v for k, v in r.items() if k not in unnamed} for r in recipes)
-    is_default = not ensemble.records.recipe and lesson.selector.lower() == "auto"
+    is_default = not ensemble.records.recipe and given.selector.lower() == "auto"
     if ours != theirs and not is_default:
         raise TceemError(_KEPT)

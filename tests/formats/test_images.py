@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from tceem_avalanche import Samples, TceemError
-from tceem_avalanche.data.looks import looks
+from tceem_avalanche.data.image_statistics import image_statistics
 from tceem_avalanche.formats.image_list import inspect_images
 from tceem_avalanche.formats.images import decoding
 from tceem_avalanche.formats.images.entry import ImageEntry
@@ -209,5 +209,5 @@ def test_looks_are_the_same_whether_or_not_the_files_were_read_before(side, tmp_
     pictures = random.integers(256, size=(3, side, side, 3), dtype=np.uint8) // np.uint8([1, 2, 3])
     _, inputs = learned(tmp_path, {f"{n}.png": saved(p // (n + 1)) for n, p in enumerate(pictures)})
     some = Samples(inputs).subset(torch.tensor([2, 0]))
-    unread, expected = some.looks, looks(Samples(inputs).inputs)[[2, 0]]
-    torch.testing.assert_close((unread, some.looks), (expected, expected))
+    unread, expected = some.image_statistics, image_statistics(Samples(inputs).inputs)[[2, 0]]
+    torch.testing.assert_close((unread, some.image_statistics), (expected, expected))

@@ -109,7 +109,8 @@ def test_a_domain_without_a_threshold_picks_the_likeliest_class(model):
     test = line("b", 500, 2)
     before = predict(model, test)
     assert threshold(model, line("a", 600, 1), false_alarm_rate=0.05, normal="fine").unset == ["b"]
-    assert (is_unset := before.domain == "b").mean() > 0.9
+    is_unset = before.domain == "b"
+    assert is_unset.mean() > 0.9
     pd.testing.assert_frame_equal(predict(model, test)[is_unset], before[is_unset])
 
 

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from tceem_avalanche.data.looks import looks
+from tceem_avalanche.data.image_statistics import image_statistics
 from tceem_avalanche.data.samples import LazyInputs
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.formats.images.decoding import (
@@ -159,7 +159,7 @@ class ImageFiles(LazyInputs):
 
     def __init__(self, entries: list[ImageEntry], digests: list[str], shape: ImageFormat) -> None:
         self.entries, self.digests, self.shape = entries, digests, shape
-        self._looks = np.full((len(entries), 3), np.nan, np.float32)
+        self._statistics = np.full((len(entries), 3), np.nan, np.float32)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -170,12 +170,12 @@ class ImageFiles(LazyInputs):
     def read(self, rows: list[int]) -> Tensor:
         """These images as one batch."""
         batch = torch.stack(list(decode_all(self._read, [self.entries[row] for row in rows])))
-        if np.isnan(self._looks[rows]).any():  # now they cost far less than decoding again
-            self._looks[rows] = looks(batch).numpy()
+        if np.isnan(self._statistics[rows]).any():  # now they cost far less than decoding again
+            self._statistics[rows] = image_statistics(batch).numpy()
         return batch
 
-    def known_looks(self, rows: Tensor) -> Tensor | None:
-        known = self._looks[rows.numpy()]
+    def known_statistics(self, rows: Tensor) -> Tensor | None:
+        known = self._statistics[rows.numpy()]
         return None if np.isnan(known).any() else torch.from_numpy(known)
 
     def read_all(self, batches: list[list[int]]) -> Iterator[Tensor]:

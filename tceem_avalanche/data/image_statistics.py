@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 
-def looks(images: Tensor) -> Tensor:
+def image_statistics(images: Tensor) -> Tensor:
     """Three numbers for each image: its brightness, contrast and roughness."""
     grey = images.float().mean(1) if images.ndim == 4 else images.float()
     mean = grey.mean((1, 2))
