@@ -126,7 +126,7 @@ def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
         del own["error"], own["is_adopted"]
     for own in _states(document, "parts", "operating-point"):
         own["normal"] = 1 - own.pop("alarm")
-    point = state["operating_point"]
+    point = state.get("operating_point")
     state |= {"readout": None, "last_numbers": {"dict": list(map(list, last.items()))}}
     state["operating_point"], state["stale_thresholds"] = (
         (None, point) if has_changed else (point, None)

@@ -119,7 +119,9 @@ def _probe(records: TaskSet) -> Tensor:
     shape = [side if side > 0 else 9 for side in records.input_shape]
     count = 64 if math.prod(shape) < 2**14 else 7
     if records.fillers:
-        columns = own_columns(records, records.tasks) or [torch.arange(shape[0])] * len(records.tasks)
+        columns = own_columns(records, records.tasks) or [torch.arange(shape[0])] * len(
+            records.tasks
+        )
         parts = []
         for task, own in zip(records.tasks, columns, strict=True):
             for filler in task.fillers:
