@@ -28,6 +28,7 @@ CANDIDATES = {
     "CLUSTER_TEMPERATURE": (1, 8),
     "SIZE_POWER": (0, 0.5),
     "IMPUTED_SHARE": (0, 1),
+    "CELL_PRIOR": (20, 200),
     "DOMAIN_JITTER": (0, 1),
     "KERNEL_SHARPNESS": (0.3, 1.2),
     "KERNEL_PENALTY": (2e-4, 5e-3),

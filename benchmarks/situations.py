@@ -19,12 +19,12 @@ from torch import Tensor
 
 #: The situations in which each method runs.
 METHODS = {
-    "default": (*SITUATIONS, "partial", "small class", "three parts"),
+    "default": (*SITUATIONS, "partial", "three parts"),
     "subspace + calibrated": SITUATIONS,
     "direct": ("whole",),
     "RanPAC": SITUATIONS,
     "SVM": SITUATIONS,
-    "logistic": ("5 a class", "small class"),
+    "logistic": ("5 a class",),
 }
 
 
@@ -42,16 +42,17 @@ def method(name: str, data: Data) -> Callable[[Case], Tensor]:
 def answers(name: str, data: Data, seed: int, validation: bool) -> pd.DataFrame:
     """A row for each test sample of each case."""
     train, test = sets.split(data, seed, validation)
-    every = [*sets.cases(data, train, test), *sets.small_classes(data, train, test)]
     answer, tables = method(name, data), []
-    for number, case in enumerate([*every, Case("three parts", train, test)]):
+    for number, case in enumerate(
+        [*sets.cases(data, train, test), Case("three parts", train, test)]
+    ):
         if case.situation not in METHODS[name]:
             continue
         confidence, found = answer(case).max(1)
         labels, domains = data.labels[case.test], data.domains[case.test]
         shown = [data.labels[rows] + 10_000 * domain for domain, rows in case.train.items()]
         columns = {
-            "domain": domains if case.small_class is None else labels == case.small_class,
+            "domain": domains,
             "right": found == labels,
             "confidence": confidence,
             "shown": torch.isin(labels + 10_000 * domains, torch.cat(shown)),
@@ -87,8 +88,6 @@ def partial_cost(rows: pd.DataFrame) -> str:
 
 
 def report(table: pd.DataFrame) -> None:
-    # Of a case with a small class, that class alone counts.
-    table = table[(table["situation"] != "small class") | (table["domain"] == 1)]
     names, groups = table["data"].unique(), dict(iter(table.groupby(["method", "situation"])))
 
     def rows(measure: Callable, pairs: list[tuple[str, str]], digits: int = 1) -> Iterator[list]:

@@ -34,8 +34,6 @@ class Case:
     #: The training rows of each domain, and the test rows of all.
     train: dict[int, Tensor]
     test: Tensor
-    #: The class that has only five samples, if that is the situation.
-    small_class: Tensor | None = None
 
 
 def load(name: str, folder: Path, cache: Path) -> Data:
@@ -110,11 +108,3 @@ def cases(data: Data, train: dict[int, Tensor], test: Tensor) -> Iterator[Case]:
         for parity in range(2):
             half = train[unseen][data.labels[train[unseen]] % 2 == parity]
             yield Case("partial", others | {unseen: half}, own)
-
-
-def small_classes(data: Data, train: dict[int, Tensor], test: Tensor) -> Iterator[Case]:
-    """The first domain alone, with five samples of one class; each class in turn."""
-    rows, own = train[0], test[data.domains[test] == 0]
-    for label in data.labels[rows].unique():
-        is_small = data.labels[rows] == label
-        yield Case("small class", {0: torch.cat([rows[~is_small], rows[is_small][:5]])}, own, label)

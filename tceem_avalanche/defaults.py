@@ -21,6 +21,8 @@ CLUSTER_TEMPERATURE = 4.0
 SIZE_POWER = 0.25
 #: The share of a domain's draws that stand for classes which it lacks, over the share of those.
 IMPUTED_SHARE = 0.5
+#: The discriminant's mean of a class in a domain leans on the other domains as on so many samples.
+CELL_PRIOR = 60.0
 #: Each draw moves by this much of the way in which domains differ.
 DOMAIN_JITTER = 0.5
 

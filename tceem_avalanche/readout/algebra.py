@@ -26,3 +26,9 @@ def evened(centred: Tensor) -> Tensor:
     """Rows cut in place to twice the median length, or an odd one would become a direction."""
     lengths = centred.norm(dim=1, keepdim=True).clamp_min(1e-12)
     return centred.mul_((2 * lengths.median() / lengths).clamp_max(1))
+
+
+def summed(weights: Tensor, columns: Tensor, width: int) -> Tensor:
+    """(n, width), with each column of `weights` (n, k) added to the one that `columns` names."""
+    sums = weights.new_zeros(weights.shape[0], width)
+    return sums.scatter_add(1, columns.expand(weights.shape[0], -1), weights)

@@ -1,12 +1,11 @@
-"""Two classifiers in closed form, which are fitted on draws. Each maps rows to logits."""
+"""Two classifiers in closed form. Each maps rows to logits."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche import defaults
-from tceem_avalanche.devices import product
-from tceem_avalanche.readout.algebra import squared_gaps
+from tceem_avalanche.readout.algebra import squared_gaps, summed
 from tceem_avalanche.state import Component
 
 
@@ -46,18 +45,23 @@ class KernelRidge(Component):
 
 
 class Discriminant(Component):
-    """Linear discriminant analysis with equal priors. It carries a class on beyond the data."""
+    """A linear discriminant with several means a class. It carries a class on beyond the data.
 
-    def __init__(self, rows: Tensor, labels: Tensor, classes: int) -> None:
-        means = rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
-        means /= labels.bincount(minlength=classes)[:, None].clamp_min(1)
-        centred = rows - means[labels]
-        covariance = _floored(product(centred.T, centred) / len(rows))
-        self.weights = torch.linalg.solve(covariance, means.T).contiguous()
-        self.offsets = -(means.T * self.weights).sum(0) / 2
+    Parameters
+    ----------
+    means, labels : (k, d), and their classes (k,). Each class up to the highest has a mean.
+    covariance : the one that all means share.
+    """
+
+    def __init__(self, means: Tensor, labels: Tensor, covariance: Tensor) -> None:
+        self.weights = torch.linalg.solve(_floored(covariance), means.T).contiguous()
+        # All classes are equally likely, however many means they have.
+        self.offsets = -(means.T * self.weights).sum(0) / 2 - labels.bincount()[labels].log()
+        self.labels, self.classes = labels, int(labels.max()) + 1
 
     def __call__(self, rows: Tensor) -> Tensor:
-        return torch.addmm(self.offsets, rows, self.weights)
+        shares = torch.addmm(self.offsets, rows, self.weights).log_softmax(1).clamp_min(-60).exp()
+        return summed(shares, self.labels, self.classes).log()
 
 
 def _floored(covariance: Tensor) -> Tensor:

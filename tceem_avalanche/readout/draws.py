@@ -25,6 +25,7 @@ class Draws:
         present, own = cell.unique(return_inverse=True)
         shares = (pool.counts / pool.cell_counts)[:, None]
         means = torch.zeros(len(present), pool.width).index_add_(0, own, shares * pool.means)
+        self._present, self._means = present, means
         self.offsets = _offsets(pool.table, present, means)
         plain = self.weights[:, None] * (pool.means - self.offsets[pool.domains])
         #: Each class's mean, without the domains' offsets.
@@ -59,6 +60,21 @@ class Draws:
         labels = self._impute(rows, pool.labels[cluster], pool.domains[cluster], generator)
         jitter = defaults.DOMAIN_JITTER / domains**0.5 * normal(count, domains)
         return rows.addmm_(jitter, self.offsets), labels
+
+    def cells(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The means and labels of the cells that get draws, and the covariance around them.
+
+        A cell's mean leans on *class + domain*, which is all that an empty cell has.
+        """
+        pool, classes = self.pool, len(self.pool.classes)
+        domains, labels = torch.where(((pool.table > 0) | pool.missing) & ~pool.is_lone[:, None])
+        counts = pool.table[domains, labels][:, None]
+        places = torch.searchsorted(self._present, domains * classes + labels)
+        own = self._means[places.clamp_max(len(self._means) - 1)]
+        expected = self.centres[labels] + self.offsets[domains]
+        means = expected.lerp(own, counts / (counts + defaults.CELL_PRIOR))
+        jitter = defaults.DOMAIN_JITTER**2 * self.offsets.T @ self.offsets / len(self.offsets)
+        return means, labels, self.spread + jitter
 
     def _impute(
         self, rows: Tensor, labels: Tensor, domains: Tensor, generator: torch.Generator

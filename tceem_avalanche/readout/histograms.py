@@ -137,7 +137,9 @@ def _edges(column: Tensor) -> Tensor:
     below = below[below < len(values) - 1]
     just_under = repeated.nextafter(repeated - torch.inf)
     cuts = torch.cat([(values[below] + values[below + 1]) / 2, just_under, repeated]).unique()
-    return F.pad(cuts, (0, 1), value=torch.inf)
+    # One more on each side, or the outermost bins would explain any value however far.
+    ends = torch.cat([2 * cuts[:1] - cuts[-1:], 2 * cuts[-1:] - cuts[:1]])
+    return F.pad(torch.cat([cuts, ends]).unique(), (0, 1), value=torch.inf)
 
 
 def _groups(rows: Tensor, bins: Tensor, labels: Tensor, summary: Histograms) -> list[Tensor]:

@@ -8,15 +8,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche.devices import product
+from tceem_avalanche.readout.algebra import summed
 from tceem_avalanche.readout.classifiers import Discriminant, KernelRidge
 from tceem_avalanche.readout.density import Density
 from tceem_avalanche.readout.draws import Draws
 from tceem_avalanche.readout.pool import DomainStatistics, Pool
 from tceem_avalanche.state import Component, convert_tensors
 
-#: The kernel is fitted on up to this many draws, and the discriminant on `_MORE` times as many.
-DRAWS, _MORE = 2000, 6
-_TEST_DRAWS = 1000
+#: The kernel is fitted on up to so many draws, and both classifiers are tested on so many.
+DRAWS, _TEST_DRAWS = 2000, 1000
 #: So many inputs at a time keep their numbers for all clusters in the processor's cache.
 _ROWS = 256
 
@@ -32,7 +32,7 @@ class Reading(NamedTuple):
 
 
 class Readout(Component):
-    """The clusters of all tasks in one space, and two classifiers fitted on draws from them.
+    """The clusters of all tasks in one space, and two classifiers that are derived from them.
 
     Neither the order of the tasks nor the classes' numbers matter. The columns of all answers are
     the class numbers that the tasks use, in ascending order.
@@ -76,14 +76,14 @@ class Readout(Component):
         if len(self.shifts):  # an input of a lone domain is judged as if it came from the others
             rows = rows - clusters @ self.lone @ self.shifts
         return Reading(
-            rows, _summed(clusters, self.owners, tasks), _summed(clusters, self.labels, classes)
+            rows, summed(clusters, self.owners, tasks), summed(clusters, self.labels, classes)
         )
 
     def _fit_classifiers(self, pool: Pool, generator: torch.Generator) -> None:
         draws, classes = Draws(pool), len(pool.classes)
-        rows, labels = draws(_MORE * min(DRAWS, 400 + 2 * int(pool.counts.sum())), generator)
-        self.ridge = KernelRidge(rows[::_MORE], labels[::_MORE], classes, draws.spread)
-        self.discriminant = Discriminant(rows, labels, classes)
+        rows, labels = draws(min(DRAWS, 400 + 2 * int(pool.counts.sum())), generator)
+        self.ridge = KernelRidge(rows, labels, classes, draws.spread)
+        self.discriminant = Discriminant(*draws.cells())
 
         rows, labels = draws(_TEST_DRAWS, generator)
         self.ridge.calibrate(rows, labels)
@@ -93,8 +93,3 @@ class Readout(Component):
         for name in "ridge", "discriminant":
             own = getattr(self, name)(rows).softmax(1)
             self.weights[name] = min(1.0, float(own[truth].mean() / clusters[truth].mean()))
-
-
-def _summed(weights: Tensor, columns: Tensor, width: int) -> Tensor:
-    sums = weights.new_zeros(weights.shape[0], width)
-    return sums.scatter_add(1, columns.expand(weights.shape[0], -1), weights)

@@ -5,8 +5,7 @@ import torch
 from torch import nn
 from toys import WIDTH, accuracy, blobs, inputs_of, small_model, trained
 
-from tceem_avalanche import ExpertEnsemble, TceemError
-from tceem_avalanche.formats.onnx.export import export_onnx
+from tceem_avalanche import ExpertEnsemble, TceemError, export_onnx
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.standard import split_digits
 

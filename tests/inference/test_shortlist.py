@@ -7,9 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import blobs, inputs_of, outputs, strategy, trained
 
-from tceem_avalanche import ExpertEnsemble, Samples
+from tceem_avalanche import ExpertEnsemble, Samples, export_onnx
 from tceem_avalanche.experts.architectures import NoExpert
-from tceem_avalanche.formats.onnx.export import export_onnx
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.learning.fitting import with_task
 from tceem_avalanche.selectors.subspace import Subspace

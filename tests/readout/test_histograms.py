@@ -25,6 +25,12 @@ def test_the_likelihood_ratio_is_near_the_true_one_in_any_unit(stretch):
     assert np.abs(found.numpy() - expected).mean() < 0.15
 
 
+def test_rows_far_beyond_a_records_range_get_no_weight_there():
+    rows = torch.randn(300, 1, generator=torch.Generator().manual_seed(0))
+    likelihoods = Likelihoods([(summary(rows + shift), ["x"]) for shift in (0, 12)])
+    assert likelihoods([rows + 12] * 2).softmax(1)[:, 0].mean() < 0.005
+
+
 def test_a_constant_and_an_empty_cell_each_tell_two_records_apart():
     rows = torch.randn(300, 2, generator=torch.Generator().manual_seed(0))
     tables = [rows.index_fill(1, torch.tensor([1]), value) for value in (0.3, 1.1, torch.nan)]

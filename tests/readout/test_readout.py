@@ -108,9 +108,14 @@ def test_the_density_agrees_with_scipy(monkeypatch):
 def test_the_discriminant_agrees_with_scikit_learn(monkeypatch):
     monkeypatch.setattr(defaults, "VARIANCE_FLOOR", 0.0)
     rows, labels = next(domains(4, 5, [300]))
-    found = classifiers.Discriminant(rows, labels, 3)(rows / 2).softmax(1)
-    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(rows, labels)
-    np.testing.assert_allclose(found, reference.predict_proba(rows / 2), atol=2e-3)
+    reference = LinearDiscriminantAnalysis(solver="lsqr", priors=[0.25, 0.5, 0.25]).fit(
+        rows, labels
+    )
+    means, covariance = torch.tensor(reference.means_), torch.tensor(reference.covariance_)
+    # The first and the last mean are of one class.
+    ours = classifiers.Discriminant(means.float(), torch.tensor([0, 1, 0]), covariance.float())
+    expected = reference.predict_proba(rows / 2)[:, 1]
+    np.testing.assert_allclose(ours(rows / 2).softmax(1)[:, 1], expected, atol=2e-3)
 
 
 def test_the_kernels_logits_come_near_the_true_log_odds():

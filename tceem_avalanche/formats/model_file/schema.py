@@ -49,7 +49,7 @@ FIELDS = {
         "weights",
         "density": "whitener means axes shifts offsets freedom temperature",
         "kernel-ridge": "metric rows weights",
-        "discriminant": "weights offsets",
+        "discriminant": "weights offsets labels classes",
         "statistics": "centre scale classes counts means ranks directions shared diagonal rest",
         "fallback": "in_domain calibration is_needed",
         "histograms": "numbers categories edges counts",
