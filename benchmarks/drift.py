@@ -61,7 +61,7 @@ def trial(table: pd.DataFrame, seed: int, arguments: argparse.Namespace):
     is_learned = own.groupby("domain").cumcount() < np.minimum(sizes // 2, arguments.learned)
     model, held_out = Remembering() if is_photos else ExpertEnsemble(), own[~is_learned]
     for name in names:
-        learn(model, own[is_learned & (own.domain == name)], seed=seed, expert=arguments.expert)
+        learn(model, own[is_learned & (own.domain == name)], seed=seed, size=arguments.side)
     for size in arguments.sizes:
         for _ in range(arguments.batches):
             one = held_out[held_out.domain == random.choice(names)]
@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[50, 500])
     parser.add_argument("--learned", type=int, default=600, help="samples of a domain, at most")
     parser.add_argument("--samples", type=int, default=5000, help="used of a domain, at most")
-    parser.add_argument("--expert", default="auto")
+    parser.add_argument("--side", type=int, help="of the images, in pixels")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for source in arguments.sources:
