@@ -59,6 +59,8 @@ class Task(Component):
     held_out_accuracy: float | None = None
     #: The expert's share of the default's mean, if known. Otherwise it is one of the opinions.
     expert_share: float | None = None
+    #: Of the mean of the other opinions, which is often less sure than it is right.
+    temperature: float = 1.0
     #: For the readout: a domain's name, its columns among `seen`, and the statistics of its
     #: features. A merged task has several. Without any, no readout is derived.
     statistics: tuple[tuple[str, Tensor, Statistics], ...] = ()

@@ -59,7 +59,9 @@ def heard(batch: Batch, membership: Tensor) -> Heard:
     share = (membership @ membership.new_tensor(shares)[:, None]).clamp_max(1)
     # The more an expert has beaten the pooled opinions, the less it takes from them.
     experts = completed(ExpertVotes()(batch, membership), lent * (1 - share))
-    return Heard(torch.stack(others).sum(0) / total, experts, share)
+    temperatures = membership.new_tensor([task.temperature for task in batch.parts.tasks])
+    logits = torch.stack(others).sum(0).clamp_min(1e-30).log()
+    return Heard((logits / (membership @ temperatures[:, None])).softmax(1), experts, share)
 
 
 def mean_answer(batch: Batch, membership: Tensor) -> Tensor:

@@ -17,9 +17,10 @@ from tceem_avalanche.inference.mean import heard
 from tceem_avalanche.inference.predicting import predict
 from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.readout import Statistics
+from tceem_avalanche.selectors.score_maps import best_temperature
 from tceem_avalanche.selectors.view import View
 
-_SHARPNESS = torch.logspace(-1, 1, 21).tolist()
+_LEAST = 1e-6
 
 
 def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, trial: Fitted) -> Task:
@@ -31,7 +32,7 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
     rest, held_out = first_fold(samples)
     if not len(held_out):
         return task
-    twin, share = replace(task, expert=expert, in_domain=trial.in_domain), None
+    twin = replace(task, expert=expert, in_domain=trial.in_domain)
     if task.statistics and rest is not samples:
         name, columns, _ = task.statistics[0]
         kept = Statistics(rest.features, rest.labels, rest.groups)
@@ -45,27 +46,26 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
         batch = Batch(alone, parts, held_out.unlabelled())
         others, experts, usual = heard(batch, torch.ones_like(batch.scores))
         targets = torch.searchsorted(parts.classes, held_out.labels.contiguous())
+        # Alone, a record knows less than it will among others. So it may only sharpen the mean.
+        temperature = min(1.0, best_temperature([others.clamp_min(_LEAST).log()], [targets], 1.0))
+        others = (others.log() / temperature).softmax(1)
         share = expert_share(experts, others, targets, float(usual[0]))
+        task = replace(task, expert_share=share, temperature=temperature)
         found = parts.classes[others.lerp(experts, share).argmax(1)]
     else:
         found = predict(alone, held_out).labels
     accuracy = float((found == held_out.labels).float().mean())
-    return replace(task, held_out=len(held_out), held_out_accuracy=accuracy, expert_share=share)
+    return replace(task, held_out=len(held_out), held_out_accuracy=accuracy)
 
 
 def expert_share(experts: Tensor, others: Tensor, targets: Tensor, usual: float) -> float:
     """The probability that `experts` are the better opinion, from the prior probability `usual`.
 
     This is Bayesian model averaging: each nat of loss that the expert saves on the held-out
-    samples, whose columns are `targets`, multiplies its odds by e. A mean is less sure than it is
-    right, so `others` are judged at their best temperature: being bold earns the expert nothing.
-    One standard error is taken off, so that an odd sample decides nothing.
+    samples, whose columns are `targets`, multiplies its odds by e. One standard error is taken
+    off, so that an odd sample decides nothing.
     """
-
-    def losses(probabilities: Tensor, sharpness: float = 1.0) -> Tensor:
-        logits = sharpness * probabilities.clamp_min(1e-6).log()
-        return F.cross_entropy(logits, targets, reduction="none")
-
-    saved = min((losses(others, one) for one in _SHARPNESS), key=Tensor.sum) - losses(experts)
+    ratios = experts.clamp_min(_LEAST) / others.clamp_min(_LEAST)
+    saved = ratios.gather(1, targets[:, None]).log()
     evidence = F.softshrink(saved.sum(), float(saved.std(correction=0)) * len(saved) ** 0.5)
     return float((evidence + math.log(usual / (1 - usual))).sigmoid())

@@ -103,7 +103,9 @@ def test_released_models_answer_as_they_did_and_still_do_when_saved_again(versio
         prediction = ensemble.predict(inputs)
         for field, values in expected.items():
             found, values = getattr(prediction, field), torch.tensor(values)
-            torch.testing.assert_close(found, values, atol=2e-3, rtol=2e-3, equal_nan=True)
+            # That backbone ran in bfloat16 when its answers were written.
+            limit = 0.02 if (version, name) == (3, "backbone") else 2e-3
+            torch.testing.assert_close(found, values, atol=limit, rtol=limit, equal_nan=True)
         ensemble.save(path)
 
 

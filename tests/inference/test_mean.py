@@ -27,7 +27,7 @@ def batch():
         weights={"ridge": 1.0, "discriminant": 0.5},
     )
     parts = SimpleNamespace(
-        tasks=[SimpleNamespace(expert_share=None), SimpleNamespace(expert_share=None)],
+        tasks=[SimpleNamespace(expert_share=None, temperature=1.0) for _ in range(2)],
         classes=tensor([0, 1, 2]),
         seen_columns=columns,
         expert_columns=columns,
@@ -75,6 +75,10 @@ def test_the_mean(batch):
     assert_close(mean_answer(batch, MEMBERSHIP)[0], expected)
     batch.parts.tasks[0].expert_share, batch.parts.tasks[1].expert_share = 0.6, 0.2
     expected = (pooled + selector) / 7 + experts.lerp(lent, 0.05) / 2
+    assert_close(mean_answer(batch, MEMBERSHIP)[0], expected)
+    batch.parts.tasks[0].temperature, batch.parts.tasks[1].temperature = 0.4, 0.8
+    squares = (pooled + selector) ** 2
+    expected = squares / squares.sum() / 2 + experts.lerp(lent, 0.05) / 2
     assert_close(mean_answer(batch, MEMBERSHIP)[0], expected)
 
 

@@ -23,7 +23,16 @@ def test_the_experts_odds_grow_with_the_loss_that_it_saves_beyond_a_standard_err
     odds = 2 ** (1 - 3**0.5 / 2) / 4
     found = expert_share(sure(1, 0.5, 0.5, 0.5), undecided, truth, 0.2)
     assert found == pytest.approx(odds / (1 + odds))
-    assert expert_share(sure(*[0.999] * 4), sure(*[0.8] * 4), truth, 0.2) < 0.2
+
+
+def test_confidence_is_true_on_a_table_of_yes_and_no():
+    generator = torch.Generator().manual_seed(0)
+    answers = torch.rand(2500, 8, generator=generator) < 0.5
+    labels = answers[:, :3].sum(1).gt(1) ^ (torch.rand(2500, generator=generator) < 0.05)
+    learn(model := ExpertEnsemble(), answers[:1500].float(), labels[:1500].long())
+    found = model.predict(answers[1500:].float())
+    assert model.tasks[0].temperature < 1
+    assert float(found.confidence.mean()) == pytest.approx(0.95, abs=0.03)
 
 
 def test_held_out_accuracy_owes_nothing_to_subjects_that_an_earlier_domain_has():
