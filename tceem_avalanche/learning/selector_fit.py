@@ -10,7 +10,7 @@ from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration
 from tceem_avalanche.ensemble.familiarity import Familiarity
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.learning.folds import folds
+from tceem_avalanche.learning.folds import first_fold, folds
 from tceem_avalanche.selectors.view import View
 
 #: Two fits are compared on so many rows. With fewer held out, the gap is mostly noise.
@@ -20,7 +20,7 @@ _CREDITED = 0.85
 
 
 class SelectorFit(NamedTuple):
-    #: On all the samples, and without the first of their `folds`.
+    #: On all the samples unless it `fits_once`, and without the first of their `folds`.
     fitted: Fitted
     trial: Fitted
     calibration: Calibration
@@ -29,15 +29,16 @@ class SelectorFit(NamedTuple):
 def fit_selector(records: TaskSet, samples: View, expert_error: float | None) -> SelectorFit:
     """The selector with this task, calibrated by copies of it that have not seen a part."""
     routing, classes = records.routing, samples.classes
-    fitted = first = routing.fit(samples)
+    is_local, once = routing.selector.task_local, routing.selector.fits_once
+    fitted = first = routing.fit(first_fold(samples)[0] if once else samples)
     parts: list[View] = []
     found, fall = [], 0.0
-    for rest, held_out in islice(folds(samples), None if routing.selector.task_local else 1):
-        trial = fitted if rest is samples else routing.trial(fitted, rest, held_out)
+    for rest, held_out in islice(folds(samples), None if is_local and not once else 1):
+        trial = fitted if once or rest is samples else routing.trial(fitted, rest, held_out)
         found.append(routing.newest(trial, records.tasks, held_out.unlabelled(), len(classes)))
         first = first if parts else trial
-        is_first_trial = rest is not samples and not parts
-        if is_first_trial and routing.selector.task_local and len(held_out) >= _LEAST_COMPARED:
+        is_first_trial = trial is not fitted and not parts
+        if is_first_trial and is_local and len(held_out) >= _LEAST_COMPARED:
             share = len(rest) / len(samples)
             fall = _fall(records, fitted, trial, rest, found[0].tasks[:, 0], share)
         parts.append(held_out)

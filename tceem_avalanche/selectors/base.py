@@ -25,6 +25,9 @@ class Scorer(Component):
     #: True to be fitted on blurred features where a class has so few samples that its statistics
     #: would give them away.
     conceals = False
+    #: True if fitting is slow. It is then fitted once for each task, without the part of the
+    #: samples that calibrates it.
+    fits_once = False
     #: True if it reads inside the task's expert, which merging would replace.
     reads_expert = False
     #: True for the default, which `activations` may replace where the features are poor.

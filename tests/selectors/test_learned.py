@@ -9,7 +9,14 @@ from timm.layers import Mlp
 from torch import nn
 from toys import WIDTH, blobs, inputs_of, small_model, trained
 
-from tceem_avalanche import ExpertEnsemble, InDomainModel, Samples, TceemError, check_selector
+from tceem_avalanche import (
+    ExpertEnsemble,
+    InDomainModel,
+    Samples,
+    Selector,
+    TceemError,
+    check_selector,
+)
 from tceem_avalanche.features.lifted import Lifted
 from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.features.pretrained import Timm
@@ -103,3 +110,26 @@ def test_tokens_are_what_a_hook_on_the_block_sees():
 
 def test_a_selector_on_tokens_can_be_checked():
     assert not any(result.failure for result in check_selector(EarlyTokens))
+
+
+@pytest.mark.parametrize("size", [60, 1200])
+@pytest.mark.parametrize("kind", [InDomainModel, Selector])
+def test_a_slow_selector_is_fitted_once_and_calibrated_on_what_it_has_not_seen(kind, size):
+    fitted, scored = [], []
+
+    class Slow(kind):
+        fits_once = True
+
+        def fit(self, samples):
+            fitted.append(set(samples.features[:, 0].tolist()))
+
+        add_task = fit
+
+        def score(self, samples):
+            scored.append(set(samples.features[:, 0].tolist()))
+            return samples.features[:, 0] if kind is InDomainModel else samples.features[:, :1]
+
+    model = trained(blobs(1, size), selector=Slow(), train_epochs=1)
+    (seen,), held_out = fitted, set().union(*scored)
+    assert not seen & held_out and len(seen) + len(held_out) == size
+    assert 0.8 <= len(seen) / size < 1 and model.tasks[0].calibration.temperature > 0
