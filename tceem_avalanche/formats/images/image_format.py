@@ -30,7 +30,7 @@ from tceem_avalanche.formats.images.entry import Content, ImageEntry, Iris
 
 PHOTO_SIDE = 224
 SMALL_IMAGE = 64
-_THREADS_FROM_BYTES = 8192
+_THREADS_FROM_BYTES, _THREADS_FROM_PIXELS = 8192, 2**15
 _FILTER = Image.Resampling.BILINEAR
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
@@ -135,10 +135,15 @@ def _joined(strips: Sequence[Image.Image]) -> Image.Image:
     )
 
 
-def decode_all[T](decode: Callable[[ImageEntry], T], entries: Sequence[ImageEntry]) -> Iterator[T]:
-    """`decode` of each entry in order. Threads help only where decoding outweighs Python."""
+def decode_all[T](
+    decode: Callable[[ImageEntry], T], entries: Sequence[ImageEntry], pixels: int = 0
+) -> Iterator[T]:
+    """`decode` of each entry in order.
+
+    Threads help only where the work outweighs Python: for large files, or results of many `pixels`.
+    """
     sizes = [entry.path.stat().st_size for entry in entries[:8] if os.path.isfile(entry.path)]
-    if max(sizes, default=0) < _THREADS_FROM_BYTES:
+    if max(sizes, default=0) < _THREADS_FROM_BYTES and pixels < _THREADS_FROM_PIXELS:
         yield from map(decode, entries)
         return
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -169,7 +174,8 @@ class ImageFiles(LazyInputs):
 
     def read(self, rows: list[int]) -> Tensor:
         """These images as one batch."""
-        batch = torch.stack(list(decode_all(self._read, [self.entries[row] for row in rows])))
+        entries, pixels = [self.entries[row] for row in rows], self.shape.height * self.shape.width
+        batch = torch.stack(list(decode_all(self._read, entries, pixels)))
         if np.isnan(self._statistics[rows]).any():  # now they cost far less than decoding again
             self._statistics[rows] = image_statistics(batch).numpy()
         return batch
