@@ -26,7 +26,7 @@ def split_method(
     names, options = ([text], {}) if text in own else text_options.parse(text)
     name = names[0] if names and names[0] in own else "".join(names[:1]).lower()
     if name not in (*own, *METHODS):
-        if name in registry.entries("selectors") or names[0] in selectors:
+        if name in registry.entries("selectors") or "".join(names[:1]) in selectors:
             raise TceemError(f"{name!r} is a selector. Write the method as tceem:{text}.")
         raise unknown_name("method", name, [*own, *METHODS])
     return name, names[1:], options

@@ -100,6 +100,7 @@ def test_an_own_selector_gets_its_options_and_equals_its_registered_twin(tmp_pat
     ("methods", "selector", "message"),
     [
         ("mine", Scaled, "Write the method as tceem:mine"),
+        ("sign=1", Scaled, "Unknown method"),
         ("tceem:mine:sing=1", Scaled, "Did you mean 'sign'"),
         ("tceem:mine:sign=up", Scaled, "valid integer"),
         ("tceem:mine", Scaled(), "give the class"),
