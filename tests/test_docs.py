@@ -40,7 +40,8 @@ def test_configs_are_valid(tmp_path):
         experiment = Experiment.read(file)
         for text in experiment.methods:
             point = {key: values[0] for key, values in experiment.grid.get(text, {}).items()}
-            assert parse_method(text, experiment.training, experiment.strategies, point).name
+            own = {"own": experiment.strategies, "selectors": experiment.selectors}
+            assert parse_method(text, experiment.training, chosen=point, **own).name
 
 
 def test_the_tutorials_package_installs_and_reaches_a_leaderboard(tmp_path):
