@@ -121,6 +121,7 @@ class DuctTraining(Stepwise):
     """
 
     model: DUCT
+    train_epochs: int
 
     def __init__(self, *, backbone_rate: float, head_epochs: int, **common: Any) -> None:
         super().__init__(**common)
