@@ -1,6 +1,7 @@
 """A vision transformer's tokens, block by block, for selectors that want more than its features."""
 
 from functools import partial, singledispatch
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -30,14 +31,14 @@ def block_tokens(extractor: Features | None, samples: Samples, block: int) -> Te
 def _(extractor: Timm, samples: Samples, block: int) -> Tensor:
     if not is_splittable(model := extractor.network[1]):
         raise TceemError(_NO_TOKENS)
-    if not -(count := len(model.blocks)) <= block < count:
+    if not -(count := len(cast(Any, model).blocks)) <= block < count:
         raise TceemError(f"There is no block {block}: {extractor.model} has 0 to {count - 1}.")
     return samples.map(partial(_of_batch, extractor, block % count), extractor.batch_size)
 
 
 @torch.no_grad()
 def _of_batch(backbone: Timm, block: int, images: Tensor) -> Tensor:
-    preprocess, model = backbone.network
+    preprocess, model = cast(Any, backbone.network)
     with fast_products(images.device, backbone.precision == "auto"):
         [(patches, prefix)] = model.forward_intermediates(
             preprocess(images.float()),
