@@ -47,9 +47,10 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
         others, experts, usual = heard(batch, torch.ones_like(batch.scores))
         targets = torch.searchsorted(parts.classes, held_out.labels.contiguous())
         # Alone, a record knows less than it will among others. So it may only sharpen the mean.
-        temperature = min(1.0, best_temperature([others.clamp_min(_LEAST).log()], [targets], 1.0))
-        others = (others.log() / temperature).softmax(1)
-        share = expert_share(experts, others, targets, float(usual[0]))
+        logits, weights = others.clamp_min(_LEAST).log(), held_out.weights
+        temperature = min(1.0, best_temperature([logits], [targets], 1.0, weights))
+        others = (logits / temperature).softmax(1)
+        share = expert_share(experts, others, targets, float(usual[0]), weights)
         task = replace(task, expert_share=share, temperature=temperature)
         found = parts.classes[others.lerp(experts, share).argmax(1)]
     else:
@@ -58,7 +59,9 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
     return replace(task, held_out=len(held_out), held_out_accuracy=accuracy)
 
 
-def expert_share(experts: Tensor, others: Tensor, targets: Tensor, usual: float) -> float:
+def expert_share(
+    experts: Tensor, others: Tensor, targets: Tensor, usual: float, weights: Tensor | None = None
+) -> float:
     """The probability that `experts` are the better opinion, from the prior probability `usual`.
 
     This is Bayesian model averaging: each nat of loss that the expert saves on the held-out
@@ -66,6 +69,7 @@ def expert_share(experts: Tensor, others: Tensor, targets: Tensor, usual: float)
     off, so that an odd sample decides nothing.
     """
     ratios = experts.clamp_min(_LEAST) / others.clamp_min(_LEAST)
-    saved = ratios.gather(1, targets[:, None]).log()
+    saved = ratios.gather(1, targets[:, None])[:, 0].log()
+    saved = saved if weights is None else saved * weights / weights.mean()
     evidence = F.softshrink(saved.sum(), float(saved.std(correction=0)) * len(saved) ** 0.5)
     return float((evidence + math.log(usual / (1 - usual))).sigmoid())

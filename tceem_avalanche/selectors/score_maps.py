@@ -54,16 +54,22 @@ def affine(scores: Tensor, is_own: Tensor) -> ScoreMap:
     return Sigmoid(slope, model.intercept_.item() - slope * mean)
 
 
-def best_temperature(logits: Sequence[Tensor], targets: Sequence[Tensor], around: float) -> float:
+def best_temperature(
+    logits: Sequence[Tensor],
+    targets: Sequence[Tensor],
+    around: float,
+    weights: Tensor | None = None,
+) -> float:
     """The most probable temperature under a log-normal prior centred on `around`.
 
     Without the prior, held-out data with no errors would drive the temperature to zero.
+    `weights` say how much each sample counts.
     """
     exponents = torch.linspace(-3, 9, 121, device=logits[0].device)
     temperatures = around * exponents.exp()
     cost = 2 * exponents.square()
+    shares = 1 if weights is None else weights / weights.mean()
     for scores, classes in zip(logits, targets, strict=True):
-        cost += torch.stack(
-            [F.cross_entropy(scores / one, classes, reduction="sum") for one in temperatures]
-        )
+        losses = (F.cross_entropy(scores / one, classes, reduction="none") for one in temperatures)
+        cost += torch.stack([(shares * loss).sum() for loss in losses])
     return float(temperatures[cost.argmin()])

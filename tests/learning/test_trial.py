@@ -32,7 +32,9 @@ def test_confidence_is_true_on_a_table_of_yes_and_no():
     learn(model := ExpertEnsemble(), answers[:1500].float(), labels[:1500].long())
     found = model.predict(answers[1500:].float())
     assert model.tasks[0].temperature < 1
-    assert float(found.confidence.mean()) == pytest.approx(0.95, abs=0.03)
+    assert float(found.confidence.mean()) == pytest.approx(
+        model.tasks[0].held_out_accuracy, abs=0.02
+    )
 
 
 def test_held_out_accuracy_owes_nothing_to_subjects_that_an_earlier_domain_has():
