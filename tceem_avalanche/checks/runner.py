@@ -47,7 +47,7 @@ def _advice(check: Callable[[Any], None], error: Exception) -> str | None:
 
 
 def check_selector(selector: Any) -> list[CheckResult]:
-    """As `run_checks`, but raise a `PluginError` that lists the failures if there are any."""
+    """Check `selector`, a class, an object or a name. Raise a `PluginError` listing any faults."""
     results = run_checks(selector)
     if failures := [f"{name}: {failure}" for name, failure in results if failure]:
         raise PluginError(f"{len(failures)} of {len(results)} checks failed:{listed(failures)}")

@@ -73,6 +73,7 @@ class Samples:
     ----------
     inputs : a tensor (n, ...), or inputs that are read in batches.
     labels : class numbers (n,), when fitting.
+    device : where batches are delivered; by default where `inputs` are.
     cache, key : where features are kept beyond this object's life, and what names the inputs there.
     digest : gives a digest of the inputs, under which the cache may keep features on disk.
     held_out : other samples of the same task, which `split` then returns.
@@ -187,7 +188,7 @@ class Samples:
             yield batch.to(self.device)
 
     def map(self, function: Callable[[Tensor], Tensor], size: int | None = None) -> Tensor:
-        """`function` of each batch, joined without holding the results twice."""
+        """`function` of each batch of `size`, joined without holding the results twice."""
         parts = map(function, self.batches(size))
         first = next(parts)
         if torch.compiler.is_exporting() or len(first) == len(self):
@@ -200,6 +201,7 @@ class Samples:
         return result
 
     def features_of(self, extractor: Extractor) -> Tensor:
+        """What `extractor` gives for these inputs, (n, d). It is computed once."""
         if self._whole is None or extractor.bulky:
             name = partial(self._lasting_name, extractor)
             return self.once(extractor.key, lambda: extractor.read(self), name)
@@ -226,7 +228,7 @@ class Samples:
         return twin
 
     def columns(self, positions: Tensor) -> Samples:
-        """These rows of a table, with some of its columns."""
+        """These rows of a table, with the columns at `positions`."""
         unfilled = None if self._unfilled is None else self._unfilled.columns(positions)
         return self.with_inputs(self.inputs[:, positions], unfilled)
 
@@ -280,13 +282,14 @@ class Samples:
         return self if len(self) <= count else self.subset(thinned(self.labels, count))
 
     def chunks(self, size: int) -> Iterator[Self]:
+        """Subsets of `size` samples, in order."""
         if torch.compiler.is_exporting() or len(self) <= size:
             yield self
         else:
             yield from map(self.subset, torch.arange(len(self)).split(size))
 
     def apart(self, size: int) -> Iterator[Samples]:
-        """The inputs in parts, each of which holds only its own features unless they are known."""
+        """Parts of up to `size`, which hold only their own features unless those are known."""
         if self._memo or any(x is not None for x in (self._cache, self._whole, self._unfilled)):
             return self.chunks(size)
         return map(Samples, self.batches(min(size, max(1, 8 * BATCH_VALUES // self.first.numel()))))

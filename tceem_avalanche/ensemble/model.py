@@ -118,6 +118,7 @@ class ExpertEnsemble(nn.Module):
         return self.learner_classes.device
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Log-probabilities (n, classes) for a batch of `inputs`."""
         if self.learner is None:
             return self.predict(inputs).log_probs
         classes = self.learner_classes
@@ -258,6 +259,7 @@ class ExpertEnsemble(nn.Module):
 
     @classmethod
     def of(cls, records: TaskSet) -> Self:
+        """An ensemble that points at `records`, which it shares and never changes."""
         ensemble = cls()
         ensemble.records = records
         if records.tasks:

@@ -58,18 +58,18 @@ class InDomainModel(Scorer):
         raise NotImplementedError(f"{type(self).__name__} must define fit(samples)")
 
     def score(self, samples: View) -> Tensor:
-        """(n,); higher means more like this task. By default, the best of `class_scores`."""
+        """(n,); higher for `samples` more like this task. By default, the best class score."""
         class_scores = samples.scores_of(self.class_scores)
         if class_scores is None:
             raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
         return class_scores.amax(1)
 
     def class_scores(self, samples: View) -> Tensor | None:
-        """Optional: (n, classes of this task), in ascending order of class number."""
+        """Optional: (`samples`, classes of this task), in ascending order of class number."""
         return None
 
     def rough_score(self, samples: View) -> Tensor:
-        """Optional: a cheap stand-in for `score`, (n,).
+        """Optional: a cheap stand-in for the `score` of `samples`, (n,).
 
         Among many tasks, only those that it ranks highest are then scored in full.
         """
@@ -110,16 +110,17 @@ class Selector(Scorer):
     task_local = False
 
     def add_task(self, samples: View) -> None:
+        """Learn one more task from `samples.features` and `samples.labels`."""
         raise NotImplementedError(f"{type(self).__name__} must define add_task(samples)")
 
     def score(self, samples: View) -> Tensor:
-        """(n, tasks); higher means more like that task. By default, the best of `class_scores`."""
+        """(`samples`, tasks); higher for a likelier task. By default, the best class score."""
         if (class_scores := self.class_scores(samples)) is None:
             raise NotImplementedError(f"{type(self).__name__} must define score(samples)")
         return torch.stack([torch.as_tensor(part).amax(1) for part in class_scores], 1)
 
     def class_scores(self, samples: View) -> Sequence[Tensor] | None:
-        """Optional: for each task, (n, its classes), in ascending order of class number."""
+        """Optional: for each task, (`samples`, its classes), in ascending order of class number."""
         return None
 
     def keep(self, tasks: Sequence[int]) -> None:
@@ -130,7 +131,7 @@ class Selector(Scorer):
         )
 
     def without(self, held_out: View, classes: Tensor) -> Selector | None:
-        """Optional: a copy that has not seen these samples of the latest task, of these classes.
+        """Optional: a copy that has not seen `held_out`, of the latest task and its `classes`.
 
         It saves fitting a second time for calibration.
         """

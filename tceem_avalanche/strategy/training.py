@@ -124,6 +124,7 @@ class TaskConditionedEnsemble(Answering):
         self._seeds: ExitStack | None = None
 
     def train(self, experiences: Any, eval_streams: Any = None, **kwargs: Any) -> dict[str, Any]:
+        """Learn a task from each of the `experiences`. `eval_streams` are as in Avalanche."""
         plugin_rules.require_fitting(self.plugins)
         try:
             return super().train(experiences, eval_streams, **kwargs)

@@ -122,6 +122,13 @@ def make_stream(
 ) -> Any:
     """The Avalanche benchmark for a stream's name, a folder, a manifest or a table.
 
+    Parameters
+    ----------
+    name : any of those, with options after colons.
+    data_dir : where data sets lie, or are downloaded to.
+    experiences : how many the stream is to have.
+    options : the stream's own, such as `samples`.
+
     Examples
     --------
     >>> benchmark = make_stream("split-digits", experiences=2)
