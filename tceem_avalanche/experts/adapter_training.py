@@ -1,71 +1,85 @@
-"""The training loop of a task's adapters. Its settings were chosen on validation data."""
+"""Training a task's adapters toward its own frozen class means.
 
-from typing import Any
+The statistics of all tasks are those of the frozen backbone. Adapters that turn an image toward
+its frozen class mean thus help every classifier on those statistics, and so does their mean.
+The constants were chosen on validation data, as docs/photos.md tells.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.experts.adapters import Adapter, Tail
+from tceem_avalanche.devices import one_thread
+from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.adapters import Adapter
+from tceem_avalanche.features.low_rank import Adapters, blocks_of
 from tceem_avalanche.progress import track
 
-_BATCH, _SMOOTHING = 16, 0.1
-#: A step sees this share of an image's patches. That halves its cost, and curbs overfitting.
-_KEPT = 0.5
-_HEAD_BATCH, _HEAD_EPOCHS, _HEAD_STEPS, _HEAD_RATE = 32, 10, 2000, 1e-3
+#: A task's images are held in memory up to this size. More are read again in each epoch.
+HELD_BYTES = 2**29
+_BATCH = 16
+#: Cosines times this are logits. At more, images that are right already would teach nothing.
+_SCALE = 6.0
+#: The weights of a feature's squared distances from its frozen self and from its class mean.
+_TO_SELF, _TO_MEAN = 0.1, 0.05
 
 
 @torch.enable_grad()
-def probed(architecture: Adapter, samples: Samples) -> Tail:
-    """A tail whose adapters change nothing yet, with a head fitted to the frozen features."""
-    features, targets = samples.features_of(architecture.features), _targets(samples)
-    tail = Tail(architecture, len(samples.classes)).to(samples.device)
-    tail.centre = features.mean(0)
-    optimizer = torch.optim.Adam(tail.head.parameters(), _HEAD_RATE, fused=True)
-    for rows in _batches(len(samples), _HEAD_BATCH, _HEAD_EPOCHS)[:_HEAD_STEPS]:
-        _step(optimizer, tail.classify(features[rows]), targets[rows])
-    return tail
+def trained_adapters(architecture: Adapter, samples: Samples) -> Adapters:
+    """Adapters for the backbone of the prepared `architecture`, trained on all `samples`."""
+    backbone = architecture.features
+    with one_thread():
+        loss_of = _ClassMeanLoss(samples.features_of(backbone), samples.labels)
+    has_room = len(samples) * samples.first.nbytes <= HELD_BYTES
+    images = Samples(samples.map(lambda batch: batch, _BATCH)) if has_room else samples
 
-
-@torch.enable_grad()
-def adapt(tail: Tail, architecture: Adapter, samples: Samples) -> None:
-    """Train `tail` on the trunk's tokens, a shard at a time if they are too many to hold."""
-    backbone, targets = architecture.features, _targets(samples)
-    shards = torch.randperm(len(samples)).tensor_split(-(-len(samples) // backbone.most_rows))
-    groups = [{"params": part.parameters()} for part in (tail.adapters, tail.head)]
-    optimizer = torch.optim.AdamW(groups, fused=True)
-    steps = architecture.epochs * sum(-(-len(shard) // _BATCH) for shard in shards)
+    adapters = Adapters.initial(backbone, architecture.rank)
+    weights = [matrix.requires_grad_() for matrix in (*adapters.downs, *adapters.ups)]
+    blocks = adapters.beside(blocks_of(backbone))
+    orders = (torch.randperm(len(samples)) for _ in range(architecture.epochs))
+    batches = [rows for order in orders for rows in order.split(_BATCH)]
+    optimizer = torch.optim.Adam(weights, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, [architecture.lr, _HEAD_RATE], steps + 1, pct_start=0.15, cycle_momentum=False
+        optimizer, architecture.lr, len(batches) + 1, pct_start=0.15, cycle_momentum=False
     )
-    prefix: Any = backbone.network[1].num_prefix_tokens
-    for shard in shards:
-        tokens, own = backbone.tokens(samples.subset(shard)), targets[shard]
-        for rows in track(_batches(len(shard), _BATCH, architecture.epochs), "Training adapters"):
-            _step(optimizer, tail(backbone, _thinned(tokens[rows], prefix)), own[rows])
-            schedule.step()
-        del tokens
+    for rows in track(batches, "Training adapters"):
+        features = backbone.encode(backbone.embed(images.take(rows)), blocks)
+        optimizer.zero_grad()
+        loss_of(features, rows).backward()
+        optimizer.step()
+        schedule.step()
+    if not all(matrix.isfinite().all() for matrix in weights):
+        raise TceemError("Training the adapters diverged. Lower their rate, as in adapter:lr=1e-4.")
+    return Adapters(
+        [down.detach() for down in adapters.downs], [up.detach() for up in adapters.ups]
+    )
 
 
-def _targets(samples: Samples) -> Tensor:
-    return torch.searchsorted(samples.classes, samples.labels)
+class _ClassMeanLoss:
+    """Cross-entropy over the cosines to the class means of the `frozen` features, (n, d).
 
+    Alone, that drives the features away from the statistics, and a task's own images become
+    unfamiliar. Two squared distances, in units of the variance within a class, hold them there.
+    """
 
-def _batches(count: int, size: int, epochs: int) -> list[Tensor]:
-    return [rows for _ in range(epochs) for rows in torch.randperm(count).split(size)]
+    def __init__(self, frozen: Tensor, labels: Tensor) -> None:
+        classes, self.targets = labels.unique(return_inverse=True)
+        self.frozen, self.centre = frozen, frozen.mean(0)
+        means, scatter = [], 0.0
+        for label in classes:
+            own = frozen[labels == label]
+            means.append(own.mean(0))
+            scatter += float(own.sub_(means[-1]).norm().square())
+        self.means, self.variance = torch.stack(means), max(scatter / len(frozen), 1e-12)
+        self.directions = F.normalize(self.means - self.centre)
 
-
-def _step(optimizer: torch.optim.Optimizer, logits: Tensor, targets: Tensor) -> None:
-    optimizer.zero_grad()
-    F.cross_entropy(logits, targets, label_smoothing=_SMOOTHING).backward()
-    optimizer.step()
-
-
-def _thinned(tokens: Tensor, prefix: int) -> Tensor:
-    """The first `prefix` tokens of each image, and a random choice of its patches."""
-    count, length, _ = tokens.shape
-    kept = max(1, round(_KEPT * (length - prefix)))
-    patches = prefix + torch.rand(count, length - prefix).argsort(1)[:, :kept]
-    chosen = torch.cat([torch.arange(prefix).expand(count, -1), patches], 1)
-    return tokens.take_along_dim(chosen[:, :, None].to(tokens.device), 1)
+    def __call__(self, features: Tensor, rows: Tensor) -> Tensor:
+        """For the adapted `features` of the samples at the positions `rows`."""
+        targets = self.targets[rows]
+        # Not a matrix product, which would round differently on each number of threads.
+        cosines = (F.normalize(features - self.centre)[:, None] * self.directions).sum(2)
+        from_self = (features - self.frozen[rows]).square().sum(1)
+        from_mean = (features - self.means[targets]).square().sum(1)
+        distances = (_TO_SELF * from_self + _TO_MEAN * from_mean).mean() / self.variance
+        return F.cross_entropy(_SCALE * cosines, targets) + distances

@@ -1,7 +1,6 @@
 """A frozen timm model as features."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal
 
 import torch
@@ -21,18 +20,16 @@ from tceem_avalanche.features.backbone import (
 from tceem_avalanche.features.base import Features, as_floats
 from tceem_avalanche.features.packed import packed
 from tceem_avalanche.features.transformer import (
-    is_splittable,
+    block_features,
+    embedded,
+    is_plain_transformer,
     pooled_features,
-    tail_blocks,
-    tail_features,
-    trunk_tokens,
 )
 from tceem_avalanche.options import Count
 from tceem_avalanche.state import weights_digest
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 112
-TOKEN_BYTES = 2**29
 _CPU_PIXELS = 28 * 112**2
 
 
@@ -53,8 +50,6 @@ class Timm(Features):
     """
 
     network: nn.Sequential
-    #: Whether adapters will want the trunk's tokens too. It changes no result, and is not saved.
-    keeps_tokens = False
 
     def __init__(
         self,
@@ -91,29 +86,25 @@ class Timm(Features):
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(0)
                 self.network = self._build(self.pretrained).to(samples.device)
-            self.middle = self.middle and self.has_tail
+            self.middle = self.middle and self.is_transformer
             scale_for(samples, self.network)
         return self
 
     def borrowing(self, known: Sequence[Features]) -> Features:
-        def agrees(other: Features) -> bool:
-            return all(getattr(other, name) == getattr(self, name) for name in self.named)
+        def agrees(other: Any) -> bool:
+            # This size has been rounded to the patches of a model that may be only the default.
+            theirs = vars(other) | {"size": in_whole_patches(self.model, other.size)}
+            return all(theirs[name] == getattr(self, name) for name in self.named)
 
         if hasattr(self, "network"):
             return self
         return next((other for other in known if type(other) is type(self) and agrees(other)), self)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if self.has_tail:
-            return self.tail(self.trunk(inputs))
+        if self.is_transformer:
+            return self.encode(self.embed(inputs))
         with fast_products(inputs.device, self.precision == "auto"):
             return F.normalize(self.network(inputs))
-
-    @torch.no_grad()
-    def read(self, samples: Samples) -> Tensor:
-        if self.keeps_tokens and self._has_room(samples):
-            return torch.cat(list(map(self.tail, self.token_batches(samples))))
-        return super().read(samples)
 
     @property
     def batch_size(self) -> int:  # type: ignore[override]
@@ -130,56 +121,31 @@ class Timm(Features):
         return next(self.network.buffers()).device
 
     @property
-    def has_tail(self) -> bool:
-        """Whether the model comes apart into `trunk` and `tail`."""
-        return is_splittable(self.network[1])
+    def is_transformer(self) -> bool:
+        """Whether the model comes apart into `embed` and `encode`."""
+        return is_plain_transformer(self.network[1])
 
-    def trunk(self, inputs: Tensor) -> Tensor:
-        """The tokens that enter the last blocks, in the type of the products."""
-        images = self.network[0](inputs.float())
-        with fast_products(inputs.device, self.precision == "auto"):
-            tokens = trunk_tokens(self._transformer(images), images)
+    def embed(self, inputs: Tensor) -> Tensor:
+        """The tokens of the images `inputs` before the first block, in the type of the products."""
+        tokens = embedded(self.network[1], self.network[0](inputs.float()))
         return tokens.bfloat16() if self.rounds else tokens
 
-    def tail(self, tokens: Tensor, blocks: Sequence[nn.Module] = ()) -> Tensor:
-        """The features of the trunk's `tokens`. Other `blocks` may take the last ones' place."""
-        model, read = self._transformer(tokens), tail_features if self.middle else pooled_features
-        with fast_products(tokens.device, self.precision == "auto"):
-            return read(model, blocks or tail_blocks(model), tokens.float())
-
-    def _transformer(self, inputs: Tensor) -> nn.Module:
-        model, dtype = self.network[1], product_type(self._device, self.precision == "auto")
-        return packed(model, dtype) if can_pack(inputs) else model
-
-    def tokens(self, samples: Samples) -> Tensor:
-        """The trunk's output, which the samples remember if there is room."""
-        trunk = _Trunk(self)
-        return samples.features_of(trunk) if self._has_room(samples) else trunk.read(samples)
-
-    def token_batches(self, samples: Samples) -> Iterable[Tensor]:
-        if torch.compiler.is_exporting():
-            return [self.tokens(samples)]
-        if self._has_room(samples):
-            return self.tokens(samples).split(self.batch_size)
-        return map(self.trunk, samples.batches(self.batch_size))
-
-    @contextmanager
-    def keeping_tokens(self) -> Iterator[None]:
-        before, self.keeps_tokens = self.keeps_tokens, True
-        try:
-            yield
-        finally:
-            self.keeps_tokens = before
+    def encode(self, tokens: Tensor, blocks: Sequence[nn.Module] = ()) -> Tensor:
+        """The features (n, d) of embedded `tokens`. Other `blocks` may replace the model's."""
+        model: Any = self.network[1]
+        may_round = self.precision == "auto"
+        if not blocks and can_pack(tokens):
+            model = packed(model, product_type(self._device, may_round))
+        read = block_features if self.middle else pooled_features
+        with fast_products(tokens.device, may_round):
+            return read(model, blocks or model.blocks, tokens.float())
 
     @property
-    def most_rows(self) -> int:
-        """Of how many images the tokens are held at once."""
+    def token_bytes(self) -> int:
+        """The size of what `embed` gives for one image."""
         model: Any = self.network[1]
         values = (model.patch_embed.num_patches + model.num_prefix_tokens) * model.embed_dim
-        return max(1, TOKEN_BYTES // (values * (2 if self.rounds else 4)))
-
-    def _has_room(self, samples: Samples) -> bool:
-        return torch.compiler.is_exporting() or len(samples.whole) <= self.most_rows
+        return values * (2 if self.rounds else 4)
 
     @property
     def key(self) -> Hashable:
@@ -198,8 +164,7 @@ class Timm(Features):
     def get_state(self) -> dict[str, Any]:
         if not hasattr(self, "network"):  # the selector never asked for features
             return super().get_state()
-        state = {name: value for name, value in vars(self).items() if name != "keeps_tokens"}
-        return state | {"network": dict(self.network.state_dict())}
+        return super().get_state() | {"network": dict(self.network.state_dict())}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
@@ -210,20 +175,6 @@ class Timm(Features):
     def _build(self, pretrained: bool) -> nn.Sequential:
         settings = self.model, self.size, 0, pretrained, self.normalise, self.interpolation
         return timm_network(*settings).eval().requires_grad_(False)
-
-
-class _Trunk:
-    """A backbone's tokens, as something that `Samples` can remember."""
-
-    bulky = False
-
-    def __init__(self, backbone: Timm) -> None:
-        self.backbone, self.key = backbone, (backbone.key, "tokens")
-        self.lasting_name = backbone.lasting_name and f"tokens of {backbone.lasting_name}"
-
-    @torch.no_grad()
-    def read(self, samples: Samples) -> Tensor:
-        return samples.map(self.backbone.trunk, self.backbone.batch_size)
 
 
 def backbone_among(known: Sequence[Features]) -> Timm | None:

@@ -16,7 +16,7 @@ from tceem_avalanche.inference import predicting
 CLOSE = 0.3
 
 
-def settled(
+def with_exact_close_calls(
     records: TaskSet, samples: Samples, found: Prediction, tasks: Iterable[str] | None
 ) -> Prediction:
     """`found`, with float32's answers for the inputs whose label leads by less than `CLOSE`."""

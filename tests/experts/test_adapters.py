@@ -1,22 +1,32 @@
 import copy
+import pickle
+import zipfile
 from collections import Counter
+from pathlib import Path
 
+import onnx
 import onnxruntime
 import pytest
 import torch
-from tceem_avalanche.ensemble.leads import Leads
+from sklearn.datasets import load_digits
+from sklearn.neighbors import NearestCentroid
 from timm.models.vision_transformer import Block
 from toys import trained
 
 from tceem_avalanche import ExpertEnsemble, Samples, TceemError, combine, export_onnx, learn
+from tceem_avalanche.data.cache import Cache
+from tceem_avalanche.data.image_statistics import image_statistics
+from tceem_avalanche.data.samples import LazyInputs
 from tceem_avalanche.data.source import Source
-from tceem_avalanche.devices import full_precision
-from tceem_avalanche.ensemble.fusion import NEVER
+from tceem_avalanche.devices import can_pack, full_precision
 from tceem_avalanche.errors import TceemWarning
-from tceem_avalanche.experts.adapters import Adapted, Adapter, Tail
+from tceem_avalanche.experts import adapter_training
+from tceem_avalanche.experts.adapters import Adapter
 from tceem_avalanche.experts.architectures import AutoExpert
-from tceem_avalanche.features import pretrained
+from tceem_avalanche.features.low_rank import Adapters, blocks_of
 from tceem_avalanche.features.pretrained import Timm
+from tceem_avalanche.inference import adapted
+from tceem_avalanche.inference.predicting import predict
 from tceem_avalanche.learning import adapting
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.stream import Stream
@@ -34,15 +44,56 @@ def colours(count, domain=0, seed=0):
 IMAGES, LABELS = map(torch.cat, zip(colours(10, 0, 1), colours(10, 1, 1), strict=True))
 
 
+class Counted(LazyInputs):
+    """Images that count how many of them have been read in batches."""
+
+    def __init__(self, images):
+        self.images, self.count, self.largest = images, 0, 0
+
+    def __len__(self):
+        return len(self.images)
+
+    def read(self, rows):
+        self.count += len(rows) * (len(rows) > 1)
+        self.largest = max(self.largest, len(rows))
+        return self.images[rows]
+
+    def known_statistics(self, rows):
+        return image_statistics(self.images[rows])
+
+
+def digits(count, tint=0.0):
+    """Some of scikit-learn's digits, in a seeded order, each under a random colour."""
+    generator, data = torch.Generator().manual_seed(0), load_digits()
+    rows = torch.randperm(len(data.target), generator=generator)[:count]
+    images = torch.tensor(data.images[:, None] / 16).float()[rows]
+    colours = torch.rand(count, 3, 1, 1, generator=generator)
+    return (1 - tint) * images + tint * colours, torch.tensor(data.target)[rows]
+
+
 def backbone(model="test_vit", **options):
     return Timm(model, 32, pretrained=False, **options)
 
 
-def learned(*domains, count=60):
+def learned(*domains, expert="adapter:epochs=2"):
     model = ExpertEnsemble(features=backbone())
     for domain in domains:
-        learn(model, *colours(count, domain), domain="ab"[domain], expert="adapter:epochs=2")
+        learn(model, *colours(60, domain), domain="ab"[domain], expert=expert, epochs=4)
     return model
+
+
+def random_adapters(frozen, rank):
+    start = Adapters.initial(frozen, rank)
+    return Adapters(start.downs, [torch.randn_like(up) / 10 for up in start.ups])
+
+
+def changed_by_hand(frozen, parts):
+    changed = copy.deepcopy(frozen)
+    layers = [x for block in changed.network[1].blocks for x in (block.attn.qkv, block.mlp.fc2)]
+    for part in parts:
+        for layer, down, up in zip(layers, part.downs, part.ups, strict=True):
+            layer.weight += up @ down / len(parts)
+    return changed
 
 
 @pytest.fixture(scope="module")
@@ -50,131 +101,206 @@ def model():
     return learned(0, 1)
 
 
-@pytest.fixture
-def blocks_run(monkeypatch):
-    """How many images each block of the backbone, or a stand-in for it, has seen."""
+@pytest.fixture(scope="module")
+def apart():
+    return [learned(0), learned(1)]
+
+
+@pytest.mark.parametrize("middle", [True, False])
+def test_the_mean_of_adapters_acts_as_a_backbone_with_the_mean_weight_change(middle):
+    torch.manual_seed(0)
+    frozen = backbone(middle=middle, precision="fp32").prepare(Samples(IMAGES))
+    parts, before = [random_adapters(frozen, rank) for rank in (2, 8, 3)], frozen(IMAGES)
+    expected, mean = changed_by_hand(frozen, parts)(IMAGES), Adapters.mean(parts)
+    folded = mean.folded_into(frozen)(IMAGES)
+    beside = frozen.encode(frozen.embed(IMAGES), mean.beside(blocks_of(frozen)))
+    assert (expected - before).abs().max() > 0.01
+    torch.testing.assert_close(folded, expected, atol=1e-5, rtol=0)
+    torch.testing.assert_close(beside, expected, atol=1e-5, rtol=0)
+    assert torch.equal(Adapters.mean(parts[::-1]).folded_into(frozen)(IMAGES), folded)
+    assert torch.equal(frozen(IMAGES), before)
+
+
+def test_prediction_is_one_pass_through_the_mean_backbone(model, monkeypatch):
+    frozen = model.records.features
+    changed = changed_by_hand(frozen, [own for task in model.tasks for own in task.adapters])
     rows, forward = Counter(), Block.forward
 
     def counting(self, tokens, *more, **options):
         rows[self.norm1] += len(tokens)
         return forward(self, tokens, *more, **options)
 
-    monkeypatch.setattr(Block, "forward", counting)
-    return rows
-
-
-@pytest.mark.parametrize("middle", [True, False])
-@pytest.mark.parametrize("in_training", [True, False])
-def test_adapters_act_as_a_backbone_with_changed_weights(middle, in_training):
-    architecture = Adapter(backbone(middle=middle, precision="fp32")).prepare(Samples(IMAGES))
-    shared, tail = architecture.features, Tail(architecture, 2)
-    before, changed = shared(IMAGES), copy.deepcopy(shared)
-    layers = [x for b in changed.network[1].blocks[-4:] for x in (b.attn.qkv, b.mlp.fc2)]
-    with torch.no_grad():
-        tail.head.weight.normal_()
-        for layer, adapter in zip(layers, tail.adapters, strict=True):
-            layer.weight += adapter.up.normal_() @ adapter.down
-    with torch.set_grad_enabled(in_training):
-        found = tail(shared, shared.trunk(IMAGES))
-    torch.testing.assert_close(found, tail.classify(changed(IMAGES)), atol=1e-3, rtol=1e-3)
-    assert torch.equal(shared(IMAGES), before)
-
-
-def test_the_trunk_runs_once_and_only_experts_with_weight_run_the_rest(model, blocks_run):
     with full_precision():  # so that no close call is answered twice
-        wanted = int((model.predict(IMAGES).membership > 0.01).sum())
-    assert wanted < 2 * len(IMAGES)
-    assert list(blocks_run.values()) == [20] * 2 + [20 + wanted] * 4
+        view = adapted.seen_through(adapted.adapted_backbones(model.tasks), Samples(IMAGES))
+        torch.testing.assert_close(view.features_of(frozen), changed(IMAGES), atol=1e-5, rtol=0)
+        monkeypatch.setattr(Block, "forward", counting)
+        model.predict(IMAGES)
+    assert list(rows.values()) == [len(IMAGES)] * 6
 
 
-@pytest.mark.parametrize("in_avalanche", [True, False])
-def test_learning_runs_the_trunk_once(in_avalanche, blocks_run):
-    if in_avalanche:
-        sources = {"a": Source(*colours(60))}
-        stream = Stream(sources, sources, ["0", "1"])
-        ensemble = trained(stream, expert="adapter:epochs=1", features=backbone())
-    else:
-        ensemble = learned(0)
-    assert isinstance(ensemble.experts[0], Adapted)
-    assert next(iter(blocks_run.values())) == 2 + 60  # two single inputs try the model out
+def test_a_record_keeps_the_statistics_of_the_frozen_backbone(model):
+    for task, plain in zip(model.tasks, learned(0, 1, expert="head").tasks, strict=True):
+        assert task.adapters and not plain.adapters
+        assert torch.equal(task.statistics[0][2].means, plain.statistics[0][2].means)
 
 
-def test_tokens_that_are_too_many_to_hold_go_through_in_shards(monkeypatch):
-    held, tokens = [], Timm.tokens
-    monkeypatch.setattr(pretrained, "TOKEN_BYTES", 2**16)
-    monkeypatch.setattr(Timm, "tokens", lambda *a: held.append(found := tokens(*a)) or found)
-    torch.manual_seed(0)
-    samples = Samples(*colours(400))
-    found = adapting.adaptation(Adapter(backbone()).prepare(samples), samples)
-    assert sum(map(len, held)) == 320 and max(map(nbytes, held)) <= 2**16
-    assert found.error < 0.1
-
-
-def test_saving_forgetting_and_combining_keep_the_answers(model, tmp_path):
+def test_order_saving_forgetting_and_combining_keep_the_answers(model, apart, tmp_path):
     model.save(tmp_path / "model")
-    loaded, apart = ExpertEnsemble.load(tmp_path / "model"), [learned(0), learned(1)]
+    loaded = ExpertEnsemble.load(tmp_path / "model")
     assert torch.equal(loaded(IMAGES), model(IMAGES))
-    torch.testing.assert_close(combine(*apart)(IMAGES), model(IMAGES))
+    torch.testing.assert_close(combine(*apart[::-1])(IMAGES), model(IMAGES))
+    torch.testing.assert_close(model.predict(IMAGES, tasks=["b"]).log_probs, apart[1](IMAGES))
+    assert torch.equal(pickle.loads(pickle.dumps(model))(IMAGES), model(IMAGES))
     loaded.forget("a")
-    torch.testing.assert_close(loaded(IMAGES), apart[1](IMAGES))
+    assert torch.equal(loaded(IMAGES), apart[1](IMAGES))
 
 
-def test_export_answers_as_float32_does(tmp_path):
-    export_onnx(model := learned(0), tmp_path / "model.onnx")
+def test_an_export_holds_one_backbone_and_answers_as_float32_does(model, tmp_path):
+    export_onnx(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["probabilities"], {"inputs": IMAGES.numpy()})
     with full_precision():
         torch.testing.assert_close(torch.tensor(found), model(IMAGES).exp(), atol=2e-3, rtol=0)
+    kinds = Counter(node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node)
+    assert kinds["Erf"] + kinds["Gelu"] == 6  # one for each block
 
 
-def test_merging_says_that_it_drops_adapters(model, tmp_path):
+def test_merging_keeps_the_backbone_as_it_was(model, tmp_path):
     merged = ExpertEnsemble.of(model.records)
-    with pytest.warns(TceemWarning, match="drops the adapters of a, b"):
-        merged.merge(["a", "b"])
+    merged.merge(["a", "b"])
     merged.save(tmp_path / "model")
-    assert not isinstance(merged.experts[0], Adapted)
-    assert torch.equal(ExpertEnsemble.load(tmp_path / "model")(IMAGES), merged(IMAGES))
+    loaded = ExpertEnsemble.load(tmp_path / "model")
+    [before], [after] = (adapted.adapted_backbones(one.tasks) for one in (model, loaded))
+    assert torch.equal(after.folded(IMAGES), before.folded(IMAGES))
+
+
+def test_stored_top_blocks_answer_beside_new_adapters_and_go_in_a_merge(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/defaults-3.zip") as archive:
+        stored = ExpertEnsemble.load(archive.extract("adapters.safetensors", tmp_path))
+    expert, frozen = stored.experts[0], stored.records.features
+    changed = copy.deepcopy(frozen)
+    layers = [
+        x for block in changed.network[1].blocks[-4:] for x in (block.attn.qkv, block.mlp.fc2)
+    ]
+    for layer, pair in zip(layers, expert.tail.adapters, strict=True):
+        layer.weight += pair["up"] @ pair["down"]
+    expected = expert.tail.head((changed(IMAGES) - expert.tail.centre) * 16)
+    learn(stored, *colours(60, 0, 2), domain="c", expert="adapter:epochs=1", epochs=1)
+    torch.testing.assert_close(expert(IMAGES), expected, atol=1e-3, rtol=1e-3)
+    with pytest.warns(TceemWarning, match="drops the adapters of a, b, which"):
+        stored.merge(["a", "b", "c"])
+    assert len(stored.tasks[0].adapters) == 1
+
+
+def test_a_test_set_is_decoded_once_however_often_the_backbone_changes(model, apart):
+    images, cache = Counted(IMAGES), Cache()
+    samples = Samples(images, cache=cache, key="test")
+    for one in learned(0, expert="auto"), apart[0], model:
+        found = predict(one.records, samples.subset(torch.arange(5, 15)))
+        expected = predict(one.records, Samples(IMAGES[5:15]))
+        torch.testing.assert_close(
+            found.log_probs.exp(), expected.log_probs.exp(), atol=0.02, rtol=0
+        )
+    assert images.count == len(IMAGES)
+
+
+def test_the_strategy_trains_adapters_beside_several_members():
+    sources = {"a": Source(*colours(60))}
+    stream = Stream(sources, sources, ["0", "1"])
+    ensemble = trained(stream, expert="adapter:epochs=1", features=backbone(), members=2)
+    assert len(ensemble.tasks[0].adapters) == 1
+
+
+def test_images_that_are_too_many_to_hold_are_read_batch_by_batch(monkeypatch):
+    images, labels = colours(100)
+    architecture = Adapter(backbone(), epochs=2).prepare(Samples(images))
+    found = []
+    for room, passes in (2**29, 2), (2**16, 3):
+        monkeypatch.setattr(adapter_training, "HELD_BYTES", room)
+        torch.manual_seed(0)
+        samples = Samples(counted := Counted(images), labels)
+        found.append(adapter_training.trained_adapters(architecture, samples))
+        assert counted.count == passes * len(images) and counted.largest <= 32
+    torch.testing.assert_close(found[0].ups, found[1].ups)
+
+
+@pytest.mark.skipif(not can_pack(torch.zeros(0)), reason="it rests on oneDNN")
+def test_adapters_train_to_the_same_bits_on_any_number_of_threads():
+    samples, found = Samples(*digits(48)), []
+    architecture = Adapter(backbone(), epochs=1).prepare(samples)
+    try:
+        for threads in 1, 2:
+            torch.set_num_threads(threads)
+            torch.manual_seed(0)
+            found.append(adapter_training.trained_adapters(architecture, samples).ups)
+    finally:
+        torch.set_num_threads(1)
+    torch.testing.assert_close(*found, atol=0, rtol=0)
 
 
 def test_a_task_on_the_default_backbone_costs_under_two_megabytes():
-    architecture = Adapter(Timm(size=28, pretrained=False)).prepare(Samples(IMAGES))
-    assert nbytes(architecture(100, pretrained=False).state_dict()) < 2e6
+    frozen = Timm(size=28, pretrained=False).prepare(Samples(IMAGES))
+    assert nbytes(Adapters.initial(frozen, Adapter().rank)) < 2e6
 
 
 def test_what_cannot_have_adapters_is_refused_by_name():
     with pytest.raises(TceemError, match="test_resnet is none"):
         Adapter(backbone("test_resnet")).prepare(Samples(IMAGES))
-    with pytest.raises(TceemError, match="no objective and no members"):
-        sources = {"a": Source(IMAGES, LABELS)}
-        stream = Stream(sources, sources, ["0", "1"])
-        trained(stream, expert="adapter", features=backbone(), members=2)
 
 
-@pytest.mark.parametrize("labels", ["tangled", "plain", "noise"])
-def test_by_default_adapters_are_kept_only_where_they_pay(labels, monkeypatch):
-    trials, adapt = [], adapting.adapt
-    monkeypatch.setattr(adapting, "adapt", lambda *a: trials.append(adapt(*a)))
+@pytest.fixture(scope="module")
+def tinted():
+    """A model of digits whose adapters move the features far, and new images for it."""
+    images, labels = digits(900, tint=0.7)
+    model = ExpertEnsemble(features=backbone())
+    learn(model, images[:400], labels[:400], expert="adapter:epochs=3:lr=3e-3", epochs=1)
+    return model, images, labels
+
+
+def test_adapters_bring_new_images_nearer_to_their_frozen_class_means(tinted):
+    model, images, labels = tinted
+    [both] = adapted.adapted_backbones(model.tasks)
+    nearest = NearestCentroid().fit(both.frozen(images[:400]), labels[:400])
+    before, after = (
+        nearest.score(one(images[400:]), labels[400:]) for one in (both.frozen, both.folded)
+    )
+    assert after > before + 0.1
+
+
+def test_a_domains_own_images_stay_familiar_under_its_adapters(tinted):
+    model, images, _ = tinted
+    assert (model.predict(images[400:]).familiarity < 0.05).float().mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("case", "is_tried"), [("small", False), ("easy", False), ("mislabelled", True), ("gain", True)]
+)
+def test_by_default_adapters_are_kept_only_where_they_pay(case, is_tried, monkeypatch):
+    trials, train = [], adapting.trained_adapters
+    monkeypatch.setattr(adapting, "trained_adapters", lambda *a: trials.append(1) or train(*a))
+    if case == "gain":  # a random backbone has nothing to gain
+        monkeypatch.setattr(adapting, "shows_gain", lambda *_: True)
     torch.manual_seed(0)
-    colour = torch.rand(500, 3)
-    classes = {
-        "tangled": (colour - 0.5).prod(1) > 0,
-        "plain": colour[:, 0] > 0.5,
-        "noise": torch.rand(500) > 0.5,
-    }[labels].long()
-    if labels == "plain":
-        colour[:, 0] = classes
-    samples = Samples(colour[:, :, None, None].expand(-1, -1, 32, 32), classes)
+    images, labels = colours(499 if case == "small" else 500)
+    labels = (
+        (images[:, 0, -1, -1] > 0.5).long()
+        if case == "easy"
+        else labels[torch.randperm(len(labels))]
+    )
+    samples = Samples(images, labels)
     architecture = AutoExpert(backbone()).chosen_for(samples).prepare(samples)
-    found = adapting.adaptation(architecture, samples)
-    assert (len(trials), found is not None) == (labels != "plain", labels == "tangled")
-    assert found is None or found.tail.lead > 0
+    found = adapting.adapters_for(architecture, samples)
+    assert (len(trials), len(found)) == (is_tried, case == "gain")
 
 
-def test_a_lead_moves_probability_only_among_the_experts_classes():
-    leads = Leads([])
-    leads.shares, leads.floors = [0.5, 0.0], [-9.0, -9.0]
-    answer, membership = torch.tensor([[0.4, 0.4, 0.2]]), torch.tensor([[0.75, 0.25]])
-    experts = torch.tensor([[[0.9, 0.1, 0.0], [0.0, 0.0, 1.0]]]).log().clamp_min(NEVER)
-    found = leads.followed([0, 1], answer.log(), membership.log(), experts).exp()
-    # The geometric mean of 1:1 and 9:1 is 3:1, which shares out 0.8 as 0.6 and 0.2.
-    torch.testing.assert_close(found, 0.75 * torch.tensor([[0.6, 0.2, 0.2]]) + 0.25 * answer)
+def test_a_gain_is_fewer_errors_and_more_than_chance():
+    targets = torch.zeros(100, dtype=torch.long)
+
+    def answers(errors, confidence=0.9):
+        true = torch.where(torch.arange(100) < errors, 1 - confidence, confidence)
+        return torch.stack([true, 1 - true], 1)
+
+    assert adapting.shows_gain(answers(20), answers(10), targets)
+    assert not adapting.shows_gain(answers(20), answers(19), targets)
+    assert not adapting.shows_gain(answers(20), answers(18).flip(0), targets)
+    assert not adapting.shows_gain(answers(5, 0.6), answers(5, 0.9), targets)  # only more sure
