@@ -38,13 +38,13 @@ def main() -> None:
     parser.add_argument("--methods", default="ncm,ncm:normalise=false")
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    counts, trunk = [], Timm.trunk
+    counts, embed = [], Timm.embed
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.dict(os.environ, TCEEM_CACHE_DIR=folder),
         patch.object(workspace, "MEMORY_BYTES", workspace.MEMORY_BYTES * SCALE),
         patch.object(Timm, "batch_size", 4096),
-        patch.object(Timm, "trunk", lambda self, x: counts.append(len(x)) or trunk(self, x)),
+        patch.object(Timm, "embed", lambda self, x: counts.append(len(x)) or embed(self, x)),
     ):
         run_experiment(
             streams=stream,

@@ -76,18 +76,25 @@ class Cache:
         self._run += 1
 
     def get[T](
-        self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None
+        self,
+        key: Hashable,
+        compute: Callable[[], T],
+        name: Callable[[], str | None] | None = None,
+        is_spare: bool = False,
     ) -> T:
-        """A result that `name` can name for any process, a tensor, is also kept on disk."""
+        """A result that `name` can name for any process, a tensor, is also kept on disk.
+
+        One that `is_spare` takes only room that is left over, and is the first to go.
+        """
         if key in self._entries:
-            self._entries.move_to_end(key)
+            self._entries.move_to_end(key, last=not is_spare)
             value, _, work = self._entries[key]
             self._charge(work)
         else:
             with self._unpaid():
                 lasting = name() if name and self.disk else None
             value, work = self._lasting(lasting, compute) if lasting else self._timed(compute)
-            self._store(key, value, work)
+            self._store(key, value, work, is_spare)
         work.run = self._run
         if self._running:
             self._running[-1].used.add(work)
@@ -115,7 +122,8 @@ class Cache:
             value, work = self._timed(compute)
             work.name, self._named[name] = name, work
             with self._unpaid():
-                costs = {part.name: part.seconds for part in (work, *work.used)}
+                parts = enumerate((work, *work.used))
+                costs = {part.name or f"{name} {n}": part.seconds for n, part in parts}
                 work.is_on_disk = self.disk.write(name, value, costs)
             return value, work
         value, costs = found
@@ -141,9 +149,10 @@ class Cache:
             for part in work.used:
                 self._charge(part)
 
-    def _store(self, key: Hashable, value: Any, work: _Work) -> None:
+    def _store(self, key: Hashable, value: Any, work: _Work, is_spare: bool) -> None:
         size = nbytes(value)
         self._entries[key] = value, size, work
+        self._entries.move_to_end(key, last=not is_spare)
         self._bytes += size
         while self._bytes > self.max_bytes and (going := self._first_to_go()):
             self._bytes -= self._entries.pop(going[0])[1]

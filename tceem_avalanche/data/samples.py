@@ -234,7 +234,19 @@ class Samples:
         """These samples, for which `extractor` is taken to give `features`."""
         twin = copy.copy(self)
         twin._cache, twin._whole, twin._memo = None, None, {extractor.key: features}
+        twin.answers = None
         return twin
+
+    @property
+    def is_test_set(self) -> bool:
+        """Whether they belong to unlabelled inputs whose features a cache keeps for next time."""
+        return self.whole._cache is not None and self.whole._labels is None
+
+    def spare[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute`, which is kept under `key` only while a cache has room left."""
+        if self._cache is None:
+            return compute()
+        return self._cache.get((self.key, self.device, key), compute, is_spare=True)
 
     def once[T](
         self, key: Hashable, compute: Callable[[], T], name: Callable[[], str | None] | None = None

@@ -61,7 +61,7 @@ def _joined(records: TaskSet, more: TaskSet) -> TaskSet:
 
 
 def _identity(task: Task) -> tuple[Any, ...]:
-    state = [task.in_domain, task.calibration, list(task.expert.parameters())]
+    state = [task.in_domain, task.calibration, task.adapters, list(task.expert.parameters())]
     return task.name, task.origins, *task.classes.tolist(), state_digest(state)
 
 

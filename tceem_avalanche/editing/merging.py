@@ -15,7 +15,6 @@ from tceem_avalanche.ensemble.calibration import Calibration
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning, unknown_name
-from tceem_avalanche.experts.adapters import Adapted, Adapter
 from tceem_avalanche.experts.architectures import Architecture, Trees
 from tceem_avalanche.experts.boosting import grown
 from tceem_avalanche.experts.forest import Forest
@@ -29,6 +28,7 @@ from tceem_avalanche.experts.modules import (
     reading_floats,
     reads_floats,
 )
+from tceem_avalanche.experts.top_blocks import TopBlocks
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.selectors.merged import Merged
@@ -55,15 +55,19 @@ def merged(
     tasks = [records.tasks[position] for position in positions]
     name = name or "+".join(dict.fromkeys(task.name for task in tasks))
     _require_mergeable(records, tasks, name, recipe)
-    architecture = tasks[0].architecture if make_student is None else None
-    if adapted := [task.name for task in tasks if isinstance(task.expert, Adapted)]:
+    leader = next((task for task in tasks if task.adapters), tasks[0])
+    architecture = leader.architecture if make_student is None else None
+    lost = (
+        t for t in tasks if isinstance(t.architecture, TopBlocks) or (t.adapters and make_student)
+    )
+    if adapted := [task.name for task in lost]:
         warnings.warn(
             f"Merging drops the adapters of {', '.join(adapted)}, which only their images could "
             "train again. The merged expert is a head on the frozen features.",
             TceemWarning,
             stacklevel=2,
         )
-    architecture = architecture.head() if isinstance(architecture, Adapter) else architecture
+    architecture = architecture.head() if isinstance(architecture, TopBlocks) else architecture
     has_trees = all(isinstance(task.expert, Forest) and task.histograms for task in tasks)
     if isinstance(architecture, Trees) and not (has_trees and recipe == "statistics"):
         shape, architecture = architecture.shape, architecture.perceptron()
@@ -110,6 +114,7 @@ def merged(
         calibration=Calibration.joined([task.calibration for task in tasks], recipe == "paper"),
         sketches=[sketch for task in tasks for sketch in task.sketches],
         expert_share=share or None,
+        adapters=tuple(own for task in tasks for own in task.adapters if architecture),
         table=tasks[0].table,
         histograms=tuple(part for task in tasks for part in task.histograms),
         fillers=tuple(filler for task in tasks for filler in task.fillers),

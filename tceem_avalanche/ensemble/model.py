@@ -24,7 +24,7 @@ from tceem_avalanche.errors import TceemError, TceemWarning
 from tceem_avalanche.experts.objectives import Objective
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.inference import predicting
-from tceem_avalanche.inference.close_calls import settled
+from tceem_avalanche.inference.close_calls import with_exact_close_calls
 from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.learning import fitting
 from tceem_avalanche.learning.experts import adopted
@@ -161,7 +161,7 @@ class ExpertEnsemble(nn.Module):
             )
         result = predicting.predict(self.records, samples, names, groups)
         if groups is None:
-            result = settled(self.records, samples, result, names)
+            result = with_exact_close_calls(self.records, samples, result, names)
         if point:
             result = point.applied(result, self.records.names)
         result.abstained = (

@@ -10,6 +10,7 @@ from tceem_avalanche.ensemble.missing import Filler
 from tceem_avalanche.ensemble.sketch import Sketch
 from tceem_avalanche.experts.architectures import Architecture
 from tceem_avalanche.features.base import Features
+from tceem_avalanche.features.low_rank import Adapters
 from tceem_avalanche.readout import Statistics
 from tceem_avalanche.readout.histograms import Histograms
 from tceem_avalanche.selectors.base import InDomainModel
@@ -66,6 +67,9 @@ class Task(Component):
     statistics: tuple[tuple[str, Tensor, Statistics], ...] = ()
     #: Under the default selector, for an expert of the caller's own class.
     fallback: Fallback | None = None
+    #: For the architecture's backbone, which answers with the mean of all records' adapters. A
+    #: merged task keeps those of its parts.
+    adapters: tuple[Adapters, ...] = ()
     #: For a table: the `preprocessing` of its own rows, and their histograms, which route.
     table: dict[str, Any] | None = None
     histograms: tuple[Histograms, ...] = ()

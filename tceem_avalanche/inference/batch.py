@@ -6,6 +6,7 @@ from torch import Tensor
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.routing import Scores
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.inference.adapted import seen_through
 from tceem_avalanche.inference.derived import DerivedParts
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.selectors.view import View
@@ -36,6 +37,7 @@ class Batch:
         shortlisted: bool = True,
     ) -> None:
         self.records, self.parts = records, parts
+        samples = seen_through(parts.backbones, samples)
         self.view = View(samples, None, [task.expert for task in records.tasks])
         if true_task is not None and TASK_LABELS in records.routing.selector.needs:
             self.view.true_task = records.positions([true_task])[-1]

@@ -10,6 +10,7 @@ from tceem_avalanche.ensemble.calibration import shared_temperature
 from tceem_avalanche.ensemble.tables import own_columns
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.inference.adapted import adapted_backbones
 from tceem_avalanche.inference.familiarity import Familiarities
 from tceem_avalanche.inference.frequencies import class_frequencies, expert_biases
 from tceem_avalanche.inference.shortlist import Shortlist
@@ -50,6 +51,7 @@ class DerivedParts(Component):
         #: (T,): each record's share of its domain's samples.
         self.sizes = self.lacking.new_tensor([task.size / sizes[task.name] for task in self.tasks])
 
+        self.backbones = adapted_backbones(self.tasks)
         calibrations = [task.calibration for task in self.tasks]
         self.temperature = shared_temperature(c.temperature for c in calibrations)
         if crowd := records.fusion.crowd:

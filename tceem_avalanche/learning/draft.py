@@ -15,7 +15,7 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, Trees
 from tceem_avalanche.experts.modules import freeze, ready_to_train
-from tceem_avalanche.learning.adapting import adaptation
+from tceem_avalanche.learning.adapting import adapters_for
 from tceem_avalanche.learning.experts import Expert, prepared
 from tceem_avalanche.learning.fitting import require_learnable, with_task
 from tceem_avalanche.learning.tree_loop import boosted
@@ -79,14 +79,13 @@ class Draft:
     def new_network(self) -> nn.Module:
         return ready_to_train(self.factory(self.outputs), self.samples)
 
-    def train(self, loop: Callable[[], Expert], members: int = 1) -> Expert:
-        """The frozen expert. `loop` trains its `members`, and is all that callers differ in."""
+    def train(self, loop: Callable[[], Expert]) -> Expert:
+        """The frozen expert. `loop` trains it, and is all that callers differ in."""
         if isinstance(self.factory, Trees):
             return boosted(self.factory, self.samples)
-        is_plain = members == 1 and self.base.objective is None
-        adapters = adaptation(self.architecture, self.samples, is_plain)
-        expert = adapters.of(loop()) if adapters else loop()
-        return replace(expert, network=freeze(expert.network))
+        expert = loop()
+        adapters = adapters_for(self.architecture, self.samples)
+        return replace(expert, network=freeze(expert.network), adapters=adapters)
 
     def joined(self, expert: Expert) -> TaskSet:
         return with_task(self.base, self.name, self.samples, expert, self.seed, **self.about)

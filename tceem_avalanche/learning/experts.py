@@ -12,6 +12,7 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, OwnExpert
 from tceem_avalanche.experts.modules import freeze, logits_of, suited_to
 from tceem_avalanche.features.base import shared
+from tceem_avalanche.features.low_rank import Adapters
 from tceem_avalanche.seeding import seeded
 
 
@@ -30,6 +31,8 @@ class Expert:
     retrain: Callable[[Samples], nn.Module] | None = None
     #: It was trained elsewhere, on other samples than the task's.
     is_adopted: bool = False
+    #: What its task has trained for the shared backbone, if anything.
+    adapters: tuple[Adapters, ...] = ()
 
     @property
     def is_callers(self) -> bool:

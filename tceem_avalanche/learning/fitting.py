@@ -22,6 +22,7 @@ from tceem_avalanche.features.base import Features, changeable, shared
 from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.formats.tables.cell_values import column_starts
 from tceem_avalanche.formats.tables.table_format import TableFormat
+from tceem_avalanche.inference.adapted import adapted_backbones
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.learning.fallback import fit_fallback, is_unknown
 from tceem_avalanche.learning.selector_fit import fit_selector
@@ -66,7 +67,8 @@ def with_task(
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(seed, name, "selector"):
-        selector = fit_selector(records, view, expert.error)
+        backbones = adapted_backbones([expert]) if expert.adapters else []
+        selector = fit_selector(records, view, expert.error, backbones)
     with seeded(seed, name, "fallback"):
         error = selector.calibration.error
         fallback = fit_fallback(records, view, expert, error) if may_give_way else None
@@ -93,6 +95,7 @@ def with_task(
         is_adopted=expert.is_adopted,
         statistics=((name, columns, statistics),) if statistics else (),
         fallback=fallback,
+        adapters=expert.adapters,
         table=samples.table,
         histograms=_histograms(shown) if statistics and samples.table else (),
         **about,

@@ -1,5 +1,6 @@
 """Fitting the selector to one more task, and calibrating it."""
 
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from tceem_avalanche.ensemble.calibration import MIN_HELD_OUT, Calibration
 from tceem_avalanche.ensemble.familiarity import Familiarity
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.inference.adapted import AdaptedBackbone, seen_through
 from tceem_avalanche.learning.folds import first_fold, folds
 from tceem_avalanche.selectors.view import View
 
@@ -26,8 +28,16 @@ class SelectorFit(NamedTuple):
     calibration: Calibration
 
 
-def fit_selector(records: TaskSet, samples: View, expert_error: float | None) -> SelectorFit:
-    """The selector with this task, calibrated by copies of it that have not seen a part."""
+def fit_selector(
+    records: TaskSet,
+    samples: View,
+    expert_error: float | None,
+    backbones: Sequence[AdaptedBackbone] = (),
+) -> SelectorFit:
+    """The selector with this task, calibrated by copies of it that have not seen a part.
+
+    `backbones` hold the task's own adapters, if it has any.
+    """
     routing, classes = records.routing, samples.classes
     is_local, once = routing.selector.task_local, routing.selector.fits_once
     fitted = first = routing.fit(first_fold(samples)[0] if once else samples)
@@ -46,10 +56,21 @@ def fit_selector(records: TaskSet, samples: View, expert_error: float | None) ->
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
         untested = Calibration(familiarities=(Familiarity.of(None, samples),))
         return SelectorFit(fitted, first, untested)
+    if backbones:
+        # A set's mean lies between no adapters and a task's own, so allow for the lower scores.
+        seen = seen_through(backbones, parts[0].unlabelled())
+        view = View(seen, samples.extractor, samples.experts)
+        adapted = routing.newest(first, records.tasks, view, len(classes)).tasks[:, 0]
+        fall += max(0.0, _lowest_quarter(found[0].tasks[:, 0]) - _lowest_quarter(adapted))
     scores = torch.cat([part.tasks[:, 0] for part in found]) - fall
     by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
     calibration = Calibration.fit(samples, parts, scores, by_class, expert_error)
     return SelectorFit(fitted, first, calibration)
+
+
+def _lowest_quarter(scores: Tensor) -> float:
+    """The mean of that quarter of the `scores`."""
+    return float(scores.sort().values[: -(-len(scores) // 4)].mean())
 
 
 def _fall(

@@ -11,7 +11,7 @@ from tceem_avalanche.devices import fast_products
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.features.base import Features
 from tceem_avalanche.features.pretrained import Timm
-from tceem_avalanche.features.transformer import is_splittable
+from tceem_avalanche.features.transformer import is_plain_transformer
 
 _NO_TOKENS = (
     "This selector reads tokens, which only a plain vision transformer has. Keep its "
@@ -29,7 +29,7 @@ def block_tokens(extractor: Features | None, samples: Samples, block: int) -> Te
 
 @block_tokens.register
 def _(extractor: Timm, samples: Samples, block: int) -> Tensor:
-    if not is_splittable(model := extractor.network[1]):
+    if not is_plain_transformer(model := extractor.network[1]):
         raise TceemError(_NO_TOKENS)
     if not -(count := len(cast(Any, model).blocks)) <= block < count:
         raise TceemError(f"There is no block {block}: {extractor.model} has 0 to {count - 1}.")

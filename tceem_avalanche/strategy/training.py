@@ -235,7 +235,7 @@ class TaskConditionedEnsemble(Answering):
             self.draft.expert = self._train_expert(self.draft, eval_streams, **kwargs)
 
     def _train_expert(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
-        return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs), self.members)
+        return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs))
 
     def _run_loop(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
         dataset = self.adapted_dataset

@@ -15,7 +15,6 @@ from tceem_avalanche.ensemble.preconditions import AccuracyAtLeast, ShiftAtMost
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError, TceemWarning
-from tceem_avalanche.experts.adapters import Adapted
 from tceem_avalanche.experts.architectures import DNetPAD, as_expert_factory
 from tceem_avalanche.experts.checkpoints import load_weights, read_weights
 from tceem_avalanche.experts.training import Training
@@ -155,7 +154,7 @@ def _notes(task: Task) -> Iterator[str]:
         yield "They are too few to hold any out for a check."
     elif task.is_adopted:
         yield "The checkpoint may have seen them."
-    if isinstance(task.expert, Adapted):
+    if task.adapters:
         yield "It got adapters."
 
 

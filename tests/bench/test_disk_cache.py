@@ -30,11 +30,11 @@ def photos(tmp_path):
 @pytest.fixture
 def bench(photos, tmp_path, feature_cache, monkeypatch):
     """Runs an experiment in a new folder: its figures, and how many images the backbone read."""
-    seen, trunk = [], pretrained.Timm.trunk
+    seen, embed = [], pretrained.Timm.embed
     monkeypatch.setattr(
         pretrained.Timm,
-        "trunk",
-        lambda self, x: seen.append(len(x) * (len(x) > 1)) or trunk(self, x),
+        "embed",
+        lambda self, x: seen.append(len(x) * (len(x) > 1)) or embed(self, x),
     )
 
     def run(**settings):

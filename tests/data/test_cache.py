@@ -44,3 +44,19 @@ def test_a_stream_that_fits_neither_memory_nor_disk_alone_is_computed_once(tmp_p
             cache.get(part, lambda p=part: computed.append(p) or torch.zeros(10_000), part.upper)
     assert "".join(computed) == "abcdefghij"
     assert len(list(tmp_path.iterdir())) == 7
+
+
+def test_a_spare_result_takes_only_room_that_is_left_over():
+    cache, computed = Cache(max_bytes=100 * 40), []
+
+    def get(key, size=10, is_spare=False):
+        cache.get(key, lambda: computed.append(key) or torch.zeros(size), is_spare=is_spare)
+
+    for key in range(90):
+        get(key)
+    for key in "fits", "too late", "fits":
+        get(key, 100, is_spare=True)
+    for key in range(95):
+        get(key)
+    get("fits", 100, is_spare=True)
+    assert computed == [*range(90), "fits", "too late", *range(90, 95), "fits"]

@@ -98,6 +98,8 @@ def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
             record["state"] = {}  # the readout is derived anew
         elif record["plugin"] == ["parts", "standby"]:
             record["plugin"] = ["parts", "fallback"]
+        elif record["plugin"] == ["experts", "adapter"]:
+            record["plugin"] = ["parts", "top-blocks"]
     last: dict[str, int] = {}
     has_changed = state["readout"] is not None
     for task in _states(document, "parts", "task"):
@@ -114,6 +116,7 @@ def _from_3(document: Document, tensors: dict[str, Tensor]) -> None:
         adopted = [components[ref["component"]]["state"]["is_adopted"] for _, ref in kept]
         task |= {"is_adopted": bool(kept) and all(adopted), "fallback": task.pop("standby")}
         task |= {"is_balanced": False, "held_out": 0, "held_out_accuracy": None}
+        task["adapters"] = {"tuple": []}
         is_table = "columns" in dict(state["preprocessing"]["dict"])
         task |= {"table": state["preprocessing"] if is_table else None, "histograms": {"tuple": []}}
         # What held-out samples had shown an expert's adapters to be worth is its share now.

@@ -40,8 +40,10 @@ FIELDS = {
     "parts": {
         "task": "name size expert architecture classes outputs seen class_counts extractor "
         "in_domain calibration sketches number is_balanced is_adopted held_out held_out_accuracy "
-        "expert_share temperature statistics fallback table histograms fillers is_concealed "
-        "merged origins tallies",
+        "expert_share temperature statistics fallback adapters table histograms fillers "
+        "is_concealed merged origins tallies",
+        "adapters": "downs ups",
+        "top-blocks": "features shape rank epochs lr",
         "calibration": "temperature class_temperature class_weight error familiarities",
         "familiarity": "ranks look look_ranks is_tiny scores",
         "ranks": "knots levels scale power count",
