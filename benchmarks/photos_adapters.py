@@ -31,6 +31,8 @@ if __name__ == "__main__":
     options.add_argument("--classes", type=int, default=30)
     options.add_argument("--train", type=int, default=120, help="images of a class in a domain")
     options.add_argument("--experiences", type=int)
+    options.add_argument("--size", type=int, help="the resolution")
+    options.add_argument("--device", default="cpu")
     options.add_argument("--methods", default=METHODS)
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -40,6 +42,8 @@ if __name__ == "__main__":
             streams=[str(file) + f":experiences={given.experiences}" * bool(given.experiences)],
             methods=given.methods,
             backbone="timm",
+            size=given.size,
+            device=given.device,
             threads=given.threads,
             out=given.out,
         )
