@@ -1,5 +1,6 @@
 """timm models, behind the preprocessing that their weights expect."""
 
+import traceback
 from functools import cache
 from typing import Any
 
@@ -71,7 +72,9 @@ def timm_network(
                 model.eval()(torch.zeros(1, 3, size, size))
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
-        is_download = isinstance(error, OSError) or "http" in type(error).__module__
+        frames = traceback.extract_tb(error.__traceback__)
+        is_download = any("huggingface_hub" in frame.filename for frame in frames)
+        is_download |= isinstance(error, OSError)
         if size != own_size and not is_download and (card.has_weights or not pretrained):
             raise TceemError(
                 f"The timm model {name!r} does not work at {size} px ({reason}). It was made for "

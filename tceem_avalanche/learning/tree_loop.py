@@ -18,7 +18,7 @@ def boosted(architecture: Trees, samples: Samples) -> Expert:
     if not len(held_out):
         return Expert(forest, samples.classes, architecture)
     if len(rest) < 0.9 * len(samples):
-        forest = grown(samples, **settings | {"max_iter": max(1, len(tested.roots))})
+        forest = grown(samples, None, **settings | {"max_iter": max(1, len(tested.roots))})
     # Trees that stop early, before they learn the noise, are less sure than they are right.
     targets = torch.searchsorted(samples.classes, held_out.labels)
     temperature = best_temperature([logits_of(tested, held_out)], [targets], 1.0, held_out.weights)
