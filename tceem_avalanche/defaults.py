@@ -5,6 +5,8 @@
 
 #: What a record has measured is smoothed as if this many more samples had shown the neutral value.
 PRIOR_SAMPLES = 20.0
+#: Kept for the classes that a domain has never shown. It is a floor for safety, and not tuned.
+RESERVE = 0.015
 #: Every variance is raised by this share of their mean.
 VARIANCE_FLOOR = 0.03
 

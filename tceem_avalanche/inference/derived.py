@@ -45,8 +45,12 @@ class DerivedParts(Component):
         self.frequencies = class_frequencies(self.tasks, self.classes)
         self.expert_biases = [expert_biases(task) for task in self.tasks]
         known = torch.stack([torch.isin(self.classes, task.classes) for task in self.tasks])
-        #: (T, C): 1 for the classes that a record lacks, if it shares another. Class-IL has none.
-        self.lacking = (~known & (known & (known.sum(0) > 1)).any(1, keepdim=True)).float()
+        #: (T, C): 1 for the classes that a record lacks, if it shares another or has only one. In a
+        #: class-IL stream of several classes a task there are none.
+        may_show_more = (known & (known.sum(0) > 1)).any(1) | (known.sum(1) == 1)
+        self.lacking = (~known & may_show_more[:, None]).float()
+        #: The same for the classes that all its domain's records lack.
+        self.unshown = torch.stack([self.lacking[self.places[t.name]].amin(0) for t in self.tasks])
         sizes = {name: sum(self.tasks[p].size for p in own) for name, own in self.places.items()}
         #: (T,): each record's share of its domain's samples.
         self.sizes = self.lacking.new_tensor([task.size / sizes[task.name] for task in self.tasks])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche import defaults
 from tceem_avalanche.inference.batch import Batch
 from tceem_avalanche.inference.opinions import Clusters, ExpertVotes, OnDraws, SelectorVotes
 
@@ -61,7 +62,10 @@ def heard(batch: Batch, membership: Tensor) -> Heard:
     experts = completed(ExpertVotes()(batch, membership), lent * (1 - share))
     temperatures = membership.new_tensor([task.temperature for task in batch.parts.tasks])
     logits = torch.stack(others).sum(0).clamp_min(1e-30).log()
-    return Heard((logits / (membership @ temperatures[:, None])).softmax(1), experts, share)
+    mean = (logits / (membership @ temperatures[:, None])).softmax(1)
+    # A class that a domain has never shown may look just like one that it has.
+    reserve = defaults.RESERVE * membership @ F.normalize(batch.parts.unshown, p=1)
+    return Heard(mean * (1 - reserve.sum(1, keepdim=True)) + reserve, experts, share)
 
 
 def mean_answer(batch: Batch, membership: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The readout: what the statistics of all tasks say together."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,8 +44,8 @@ class Readout(Component):
 
     Attributes
     ----------
-    weights : for `ridge` and `discriminant`, from 0 to 1: the mean probability that each gives
-        the labels of new draws, over the clusters'. It falls among more cells than it can follow.
+    weights : for `ridge` and `discriminant`, from 0 to 1: the likelihood that each gives a new
+        draw's label, over the clusters'. It falls among more cells than it can follow.
     """
 
     def __init__(self, tasks: Sequence[Sequence[DomainStatistics]]) -> None:
@@ -73,11 +74,11 @@ class Readout(Component):
 
     def _read(self, rows: Tensor) -> Reading:
         clusters, (tasks, classes) = self.density(rows), self.shape
+        owners = summed(clusters, self.owners, tasks)
         if len(self.shifts):  # an input of a lone domain is judged as if it came from the others
             rows = rows - clusters @ self.lone @ self.shifts
-        return Reading(
-            rows, summed(clusters, self.owners, tasks), summed(clusters, self.labels, classes)
-        )
+            clusters = self.density(rows)
+        return Reading(rows, owners, summed(clusters, self.labels, classes))
 
     def _fit_classifiers(self, pool: Pool, generator: torch.Generator) -> None:
         draws, classes = Draws(pool), len(pool.classes)
@@ -88,8 +89,11 @@ class Readout(Component):
         rows, labels = draws(_TEST_DRAWS, generator)
         self.ridge.calibrate(rows, labels)
         clusters = torch.cat([self._read(part).classes for part in rows.split(_ROWS)])
-        truth = F.one_hot(labels, classes).bool()
+
+        def loss(probabilities: Tensor) -> float:
+            return float(F.nll_loss(probabilities.clamp_min(1e-6).log(), labels))
+
         self.weights: dict[str, float] = {}
         for name in "ridge", "discriminant":
-            own = getattr(self, name)(rows).softmax(1)
-            self.weights[name] = min(1.0, float(own[truth].mean() / clusters[truth].mean()))
+            excess = loss(getattr(self, name)(rows).softmax(1)) - loss(clusters)
+            self.weights[name] = math.exp(-max(0.0, excess))

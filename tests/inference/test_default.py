@@ -60,6 +60,12 @@ def test_a_site_keeps_the_classes_that_it_has_not_shown(shown):
     assert model(never_shown)[:, shown].exp().max() < 0.99
 
 
+def test_two_sites_of_one_class_each_are_never_certain():
+    assert (
+        learned(site(0, [0], 60, 0), site(4, [1], 60, 1))(site(0, [1], 50, 2)[0]).exp().max() < 0.99
+    )
+
+
 def test_one_look_may_mean_opposite_classes_in_two_domains():
     (first, labels), (second, _) = site(0, [0, 1], 150, 0), site(4, [0, 1], 150, 1)
     model = learned((first[:200], labels[:200]), (second[:200], 1 - labels[:200]))

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from tceem_avalanche import defaults
 from tceem_avalanche.inference.frequencies import class_frequencies, expert_biases
-from tceem_avalanche.inference.mean import mean_answer, routed
+from tceem_avalanche.inference.mean import heard, mean_answer, routed
 from tceem_avalanche.inference.opinions import Clusters, ExpertVotes, OnDraws, SelectorVotes
 from tceem_avalanche.readout import Reading
 
@@ -36,6 +36,7 @@ def batch():
         sizes=tensor([1.0, 1.0]),
         expert_biases=[torch.zeros(3), tensor([log(2), 0])],
         lacking=tensor([[0.0, 0, 0], [1, 0, 0]]),
+        unshown=torch.zeros(2, 3),
         frequencies=torch.ones(2, 3),
         is_table=False,
         table_routing=None,
@@ -88,6 +89,12 @@ def test_each_opinion_follows_the_frequencies_before_the_mean(batch):
     discriminant, experts = tensor([16, 0.5, 0.5]) / 17, tensor([4, 2, 1]) / 7
     expected = (clusters + ridge + discriminant / 2 + experts) / 3.5
     assert_close(mean_answer(batch, tensor([[1.0, 0]]))[0], expected)
+
+
+def test_a_share_is_kept_for_a_class_that_the_domain_never_showed(batch):
+    before, batch.parts.unshown = heard(batch, MEMBERSHIP).others, batch.parts.lacking
+    expected = before.lerp(tensor([1.0, 0, 0]), defaults.RESERVE / 4)
+    assert_close(heard(batch, MEMBERSHIP).others, expected)
 
 
 def test_the_membership(batch):
