@@ -43,6 +43,7 @@ def test_the_accuracies_of_a_worked_example():
         {
             "accuracy": 0.8,
             "average_accuracy": 0.8,
+            "forgetting": 0.8 - 0.6,
             "unseen_accuracy": 0.3,
             "weighted_accuracy": 0.82,
             "weighted_average_accuracy": (0.85 + 0.82) / 2,

@@ -66,7 +66,10 @@ def test_the_state_does_not_grow_with_the_samples():
 def test_rough_scores_are_the_residuals_of_scikit_learns_pca():
     tasks = [around(CORNERS, count, 0) * np.arange(1, 9) + count for count in (4, 50, 300)]
     queries = np.concatenate([task[:3] + 1 for task in tasks])
-    outlines = tuple(Outline(torch.tensor(task).float(), 2, balance=0) for task in tasks)
+    outlines = tuple(
+        Outline(torch.tensor(task).float(), torch.arange(len(task)) % 2, balance=0)
+        for task in tasks
+    )
     expected = []
     for task in tasks:
         pca = PCA(min(4, len(task) // 2)).fit(task)

@@ -107,7 +107,7 @@ def test_python_gets_the_same_rows(table_model, model, tmp_path):
     assert prediction_frame(model, tmp_path)["label"].tolist() == ["-1", "=bee"]
     assert prediction_frame(model, np.zeros((3, 1, 16, 16)))["row"].tolist() == [1, 2, 3]
     for wrong, inputs, message in (
-        (model, table, "not a table"),
+        (model, table, "nor another that lists images"),
         (table_model, tmp_path, "not image"),
     ):
         with pytest.raises(TceemError, match=message):
