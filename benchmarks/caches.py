@@ -33,7 +33,7 @@ def uncached(owner, name):
 
 def cases(data_dir):
     """Each cache, a job, and what turns the cache off."""
-    name = "permuted-mnist:experiences=5:samples=500"
+    name = "permuted-mnist:experiences=12:samples=500"
     stream, strategy = load(name, data_dir), learner(train_epochs=1)
     experiences = stream.first(2).benchmark().train_stream
     strategy.train(experiences)
@@ -55,6 +55,9 @@ def cases(data_dir):
     def embed():
         return [Samples(photo.inputs).features_of(backbone) for _ in range(10)]
 
+    def project():
+        return lifted.random_projection(torch.rand(256, 1000), 4096)
+
     def each_time(_, __, compute, *rest):
         return compute()
 
@@ -69,11 +72,7 @@ def cases(data_dir):
     yield "Answers across experiences", bench, patch.object(KeptAnswers, "of", all_rows)
     yield "A backbone's digest", embed, patch.object(state, "_DIGESTS", Forgetful())
     yield "A backbone's packed weights", embed, patch.object(packed, "_TWINS", Forgetful())
-    yield (
-        "The random projection",
-        lambda: lifted.random_projection(torch.rand(256, 1000), 4096),
-        uncached(lifted, "_projection"),
-    )
+    yield "The random projection", project, uncached(lifted, "_projection")
 
 
 def seconds(job, change):
