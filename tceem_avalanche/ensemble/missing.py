@@ -1,6 +1,6 @@
 """Filling the empty cells of a table from the task's own statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -69,12 +69,17 @@ def filled(rows: Tensor, fillers: Sequence[Filler]) -> Tensor:
     return rows.where(~empty, best)
 
 
-def completed_by(filler: Filler, samples: Samples) -> Samples:
-    """`samples` with their empty cells filled, or themselves if they have none."""
+def completed_with(fill: Callable[[Tensor], Tensor], samples: Samples) -> Samples:
+    """`samples`, with `fill` applied to the rows with an empty cell; themselves if none has."""
     if not (gaps := (rows := samples.inputs).isnan().any(1)).any():
         return samples
-    parts = [filled(part, [filler]) for part in rows[gaps].split(8192)]
+    parts = list(map(fill, rows[gaps].split(8192)))
     return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)), samples)
+
+
+def completed_by(filler: Filler, samples: Samples) -> Samples:
+    """`samples`, with their empty cells filled by one task."""
+    return completed_with(lambda rows: filled(rows, [filler]), samples)
 
 
 def tamed(rows: Tensor) -> Tensor:

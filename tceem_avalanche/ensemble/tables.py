@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
-from tceem_avalanche.ensemble.missing import filled
+from tceem_avalanche.ensemble.missing import completed_with, filled
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.formats.tables.table_format import TableFormat
@@ -30,10 +30,7 @@ def completed(records: TaskSet, samples: Samples) -> Samples:
         return samples
     if torch.compiler.is_exporting():
         return samples.with_inputs(_filled(records, samples.inputs), samples)
-    if not (gaps := (rows := samples.inputs).isnan().any(1)).any():
-        return samples
-    parts = [_filled(records, part) for part in rows[gaps].split(8192)]
-    return samples.with_inputs(rows.index_put((gaps,), torch.cat(parts)), samples)
+    return completed_with(lambda rows: _filled(records, rows), samples)
 
 
 def _filled(records: TaskSet, rows: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.inference.batch import Batch
+from tceem_avalanche.readout.algebra import summed
 
 #: An expert with less of the weight than this is not run.
 _LEAST_WEIGHT = 1e-3
@@ -89,5 +90,4 @@ def _mixed(
 ) -> Tensor:
     """The weighted sum of the records' probabilities, each in its own `columns`."""
     votes = torch.cat([weights[:, p, None] * own.softmax(1) for p, own in logits.items()], 1)
-    targets = torch.cat([columns[place] for place in logits]).expand(votes.shape[0], -1)
-    return votes.new_zeros(votes.shape[0], width).scatter_add(1, targets, votes)
+    return summed(votes, torch.cat([columns[place] for place in logits]), width)
