@@ -10,10 +10,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archives", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--train", type=int, help="the most training images of a class in a script")
     arguments = parser.parse_args()
     for archive in arguments.archives.glob("*.npz"):
-        data = np.load(archive)
-        for number, (image, label) in enumerate(zip(data["images"], data["labels"], strict=True)):
-            folder = arguments.out.joinpath(*archive.stem.split("-"), str(label))
+        script, split = archive.stem.split("-")
+        data = dict(np.load(archive))
+        for label in np.unique(data["labels"]):
+            folder = arguments.out / script / split / str(label)
             folder.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image.astype(np.uint8)).save(folder / f"{number}.png")
+            rows = np.flatnonzero(data["labels"] == label)
+            for row in rows[: arguments.train if split == "train" else None]:
+                Image.fromarray(data["images"][row].astype(np.uint8)).save(folder / f"{row}.png")

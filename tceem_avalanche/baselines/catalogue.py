@@ -15,6 +15,7 @@ from torch import nn
 
 from tceem_avalanche.baselines import pretrained, regularisers, repairs
 from tceem_avalanche.baselines.slda import BatchedStreamingLDA
+from tceem_avalanche.baselines.transformers import Adapted
 from tceem_avalanche.baselines.trees import boosted_trees
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.evaluation.quiet import quiet_evaluator
@@ -43,7 +44,7 @@ class Baseline:
     #: inputs as they are.
     reads: Literal["model", "features", "backbone", "inputs"] = "model"
     #: Gives a transformer as the first experience has adapted it, whose features are then read.
-    adapt: Callable[..., nn.Module] | None = None
+    adapt: Callable[..., Adapted] | None = None
 
 
 def _example(stream: Stream) -> torch.Tensor:

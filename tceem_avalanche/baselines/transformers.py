@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from tceem_avalanche.baselines.stepwise import among
 from tceem_avalanche.devices import fast_products
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.features.transformer import block_features
 
 #: The images in one pass that needs no gradients.
 BATCH = 64
@@ -52,18 +53,32 @@ class FrozenTransformer(nn.Module):
             pooled = vit.forward_head(tokens[:, length:], pre_logits=True)
         return pooled, tokens[:, :length].mean(1)
 
-    def adapted(self, images: Tensor, adapters: Any) -> Tensor:
-        """The pooled features, with one of the `adapters` beside each block's perceptron."""
+    def adapted(self, images: Tensor, adapters: Any, middle: bool = False) -> Tensor:
+        """The features with one of the `adapters` beside each block's perceptron.
+
+        They are the pooled output or, with `middle`, those that `Timm` takes from two blocks.
+        """
         vit = self.vit
+        blocks = [_WithAdapter(*pair) for pair in zip(vit.blocks, adapters, strict=True)]
         with fast_products(images.device):
             tokens = vit.norm_pre(self._tokens(images))
-            for block, adapter in zip(vit.blocks, adapters, strict=True):
-                tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
-                tokens = tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * adapter(tokens)
-            return vit.forward_head(vit.norm(tokens), pre_logits=True)
+            if middle:
+                return block_features(vit, blocks, tokens)
+            return vit.forward_head(vit.norm(nn.Sequential(*blocks)(tokens)), pre_logits=True)
 
     def _tokens(self, images: Tensor) -> Tensor:
         return self.vit._pos_embed(self.vit.patch_embed(self.preprocess(images)))
+
+
+class _WithAdapter(nn.Module):
+    def __init__(self, block: nn.Module, adapter: nn.Module) -> None:
+        super().__init__()
+        self.block, self.adapter = block, adapter
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        block: Any = self.block
+        tokens = tokens + block.ls1(block.attn(block.norm1(tokens)))
+        return tokens + block.ls2(block.mlp(block.norm2(tokens))) + 0.1 * self.adapter(tokens)
 
 
 def adapters_for(vit: Any, width: int = 64) -> nn.ModuleList:
@@ -78,7 +93,10 @@ def adapters_for(vit: Any, width: int = 64) -> nn.ModuleList:
 
 
 class Adapted(nn.Module):
-    """The pooled features of a `timm_network` under one set of adapters, which alone can train."""
+    """The features of a `timm_network` under one set of adapters, which alone can train."""
+
+    #: Whether it reads a middle block too, in place of the pooled output.
+    middle = False
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -86,7 +104,7 @@ class Adapted(nn.Module):
         self.adapters = adapters_for(self.backbone.vit)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.backbone.adapted(images, self.adapters)
+        return self.backbone.adapted(images, self.adapters, self.middle)
 
 
 class CosineHead(nn.Linear):

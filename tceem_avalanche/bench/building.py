@@ -109,6 +109,7 @@ class BaselineBuilder:
         if adapt and network is not None and is_adapted:
             inputs.used.append(features)
             adapted = adapt(network, inputs.stream, self.training, inputs.device)
+            adapted.middle = isinstance(features, Timm) and features.middle
             features, rescale = ModuleFeatures(adapted), False
             features.batch_size = BATCH
         features = features or ModuleFeatures(nn.Flatten())
