@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from importlib import invalidate_caches
@@ -14,6 +15,12 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Else the garbage collector walks all of torch's and Avalanche's objects again and again.
+gc.set_threshold(200_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -289,6 +289,12 @@ class Samples:
         part._cache, part._memo, part.held_out = None, {}, None
         return part
 
+    def detached(self) -> Self:
+        """The same samples. If they are a subset, they now compute their own features alone."""
+        part = copy.copy(self)
+        part._whole = None
+        return part
+
     def at_most(self, count: int) -> Self:
         """About `count` of the samples at the most, in order. Only the large classes lose any."""
         return self if len(self) <= count else self.subset(thinned(self.labels, count))

@@ -47,9 +47,10 @@ class Filler(Component):
         return ((rows - self.mean) / self.spread).where(self.spread > 0, 0)
 
     def _completed(self, units: Tensor, empty: Tensor) -> tuple[Tensor, Tensor]:
+        back = self.basis.T
         for _ in range(_ROUNDS):
-            guess = units @ self.basis @ self.basis.T
-            units = units.where(~empty, guess)
+            guess = units @ self.basis @ back
+            units = guess.where(empty, units)
         return units, guess
 
 

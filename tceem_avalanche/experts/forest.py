@@ -48,11 +48,16 @@ class Forest(nn.Module):
             return self.offsets.expand(rows.shape[0], -1)
         cells = self.cells(rows)
         both = torch.cat([cells.where(~cells.isnan(), side) for side in (-torch.inf, torch.inf)], 1)
-        nodes = self.roots.flatten().expand(rows.shape[0], -1)
+        # All pairs of a row and a tree lie along one axis, which keeps an exported graph short.
+        count, trees = rows.shape[0], self.roots.numel()
+        starts = torch.arange(count, device=rows.device)[:, None] * both.shape[1]
+        starts, both = starts.expand(-1, trees).flatten(), both.flatten()
+        nodes = self.roots.flatten().repeat(count)
         for _ in range(len(self.steps)):
-            is_right = both.gather(1, _at(self.columns, nodes)) > _at(self.thresholds, nodes)
-            nodes = _at(self.next_nodes, 2 * nodes + is_right)
-        sums = _at(self.values, nodes).unflatten(1, tuple(self.roots.shape)).sum(1)
+            cell = both.index_select(0, starts + self.columns.index_select(0, nodes))
+            is_right = cell > self.thresholds.index_select(0, nodes)
+            nodes = self.next_nodes.index_select(0, nodes + nodes + is_right)
+        sums = self.values.index_select(0, nodes).view(count, *self.roots.shape).sum(1)
         return self.offsets + nn.functional.pad(sums, (len(self.offsets) - sums.shape[1], 0))
 
     def cells(self, rows: Tensor) -> Tensor:
@@ -73,7 +78,3 @@ class Forest(nn.Module):
             if (stored := state.get(prefix + name)) is not None:
                 setattr(self, name, torch.empty_like(stored))
         super()._load_from_state_dict(state, prefix, *rest)
-
-
-def _at(table: Tensor, nodes: Tensor) -> Tensor:
-    return table.index_select(0, nodes.flatten()).view(nodes.shape)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from tceem_avalanche.devices import one_thread
 from tceem_avalanche.features.base import Features
@@ -23,7 +24,8 @@ LAYERS = ("attn", "qkv"), ("mlp", "fc2")
 class Adapters(Component):
     """Adds ``ups[i] @ downs[i]`` to the weights of a backbone's i-th adapted layer.
 
-    If there are fewer pairs than layers, they belong to the last layers.
+    If there are fewer pairs than layers, they belong to the last layers. With one more axis in
+    front, they hold a set for each image of a batch.
 
     Parameters
     ----------
@@ -54,6 +56,22 @@ class Adapters(Component):
         downs = zip(*(part.downs for part in parts), strict=True)
         ups = zip(*(part.ups for part in parts), strict=True)
         return cls(list(map(torch.cat, downs)), [torch.cat(own, 1) / len(parts) for own in ups])
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Adapters]) -> Self:
+        """`parts` along a first axis. Zeros fill up the lower ranks."""
+        downs = zip(*(part.downs for part in parts), strict=True)
+        ups = zip(*([up.T for up in part.ups] for part in parts), strict=True)
+        return cls(
+            [pad_sequence(list(own), batch_first=True) for own in downs],
+            [pad_sequence(list(own), batch_first=True).mT.contiguous() for own in ups],
+        )
+
+    def at(self, positions: Tensor) -> Adapters:
+        """Those of `stacked` adapters at these `positions`."""
+        return Adapters(
+            [down[positions] for down in self.downs], [up[positions] for up in self.ups]
+        )
 
     def beside(self, blocks: Sequence[nn.Module]) -> list[nn.Module]:
         """Stand-ins for `blocks` that run the adapters next to their layers, as training needs."""
@@ -107,6 +125,8 @@ class _Beside(nn.Module):
         self.layer, self.down, self.up = layer, down, up
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.down.ndim == 3:
+            return self.layer(inputs) + inputs @ self.down.mT @ self.up.mT
         return self.layer(inputs) + F.linear(F.linear(inputs, self.down), self.up)
 
 

@@ -1,16 +1,23 @@
-"""The backbone that answers: the frozen one, with the mean of the records' adapters folded in."""
+"""The backbone that answers: the frozen one, changed by the records' adapters.
 
-from collections.abc import Hashable, Iterable, Sequence
+Domains that share their classes need different things of the backbone, and a slip between them does
+little harm. Each keeps its adapters for a second pass of the inputs that are routed to it. Among
+domains with classes of their own, routing is the hard part. The mean of their adapters therefore
+serves every input, in the first pass.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.experts.adapters import adaptable_backbone
-from tceem_avalanche.experts.architectures import Architecture
-from tceem_avalanche.features.low_rank import Adapters
+from tceem_avalanche.features.low_rank import Adapters, blocks_of
 from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.state import Component, state_digest
 
@@ -18,28 +25,66 @@ from tceem_avalanche.state import Component, state_digest
 TOKEN_BYTES = 2**29
 
 
-class HasAdapters(Protocol):
-    """A record, or an expert on its way into one."""
+@dataclass
+class _Tokens:
+    """An extractor of what enters the first block. A test set keeps it, and is decoded once."""
+
+    backbone: Timm
+    bulky, lasting_name = False, None
 
     @property
-    def architecture(self) -> Architecture | None: ...
+    def key(self) -> Hashable:
+        return self.backbone.key, "tokens"
 
-    @property
-    def adapters(self) -> tuple[Adapters, ...]: ...
+    def fit_in_memory(self, samples: Samples) -> bool:
+        return len(samples.whole) * self.backbone.token_bytes <= TOKEN_BYTES
+
+    def read(self, samples: Samples) -> Tensor:
+        return samples.map(self.backbone.embed, self.backbone.batch_size)
+
+
+class SecondPass(Component):
+    """The `frozen` backbone with each domain's `own` adapters, for the records of these `names`."""
+
+    def __init__(
+        self, frozen: Timm, own: Mapping[str, Sequence[Adapters]], names: Sequence[str]
+    ) -> None:
+        self.frozen = frozen
+        self.adapters = Adapters.stacked([Adapters.mean(parts) for parts in own.values()])
+        places = {name: place for place, name in enumerate(own)}
+        #: For each record, where its domain's `adapters` are; -1 if it has none.
+        self.places = self.adapters.ups[0].new_tensor([places.get(n, -1) for n in names]).long()
+
+    def __call__(self, samples: Samples, records: Tensor, features: Tensor) -> Tensor:
+        """`features` (n, d), read anew for the `samples` whose one of `records` has adapters."""
+        places, tokens = self.places[records], _Tokens(self.frozen)
+        if torch.compiler.is_exporting():
+            found = self._encode(tokens.read(samples), places.clamp_min(0))
+            return found.where(places[:, None] >= 0, features)
+        is_kept, features = samples.is_test_set and tokens.fit_in_memory(samples), features.clone()
+        for rows in filter(len, torch.where(places >= 0)[0].split(self.frozen.batch_size)):
+            part = samples.subset(rows)
+            embedded = part.features_of(tokens) if is_kept else tokens.read(part)
+            features[rows] = self._encode(embedded, places[rows])
+        return features
+
+    def _encode(self, tokens: Tensor, places: Tensor) -> Tensor:
+        return self.frozen.encode(tokens, self.adapters.at(places).beside(blocks_of(self.frozen)))
 
 
 class AdaptedBackbone(Component):
     """An extractor: the `frozen` backbone with the mean of `adapters`, of which there may be none.
 
-    The mean changes with every task, so a test set is read again and again. It therefore keeps its
-    tokens where there is room, and its images are decoded once.
+    The mean changes with every task, so a test set keeps its tokens where there is room.
     """
 
     bulky = False
 
-    def __init__(self, frozen: Timm, adapters: Sequence[Adapters]) -> None:
+    def __init__(
+        self, frozen: Timm, adapters: Sequence[Adapters], second_pass: SecondPass | None = None
+    ) -> None:
         self.frozen = self.folded = frozen
-        self.is_changed = bool(adapters)
+        self.is_changed, self.second_pass = bool(adapters), second_pass
         if adapters:
             mean = Adapters.mean(adapters)
             self.folded, self._digest = mean.folded_into(frozen), state_digest(mean)
@@ -55,20 +100,34 @@ class AdaptedBackbone(Component):
     @torch.no_grad()
     def read(self, samples: Samples) -> Tensor:
         """The features of `samples`, (n, d)."""
-        frozen, size = self.frozen, self.frozen.batch_size
-        if len(samples) * frozen.token_bytes > TOKEN_BYTES:
+        if not (tokens := _Tokens(self.frozen)).fit_in_memory(samples):
             return self.folded.read(samples)
-        tokens = samples.spare((frozen.key, "tokens"), lambda: samples.map(frozen.embed, size))
-        return Samples(tokens).map(self.folded.encode, size)
+        embedded = samples.spare(tokens.key, partial(tokens.read, samples))
+        return Samples(embedded).map(self.folded.encode, self.frozen.batch_size)
 
 
-def adapted_backbones(tasks: Iterable[HasAdapters]) -> list[AdaptedBackbone]:
+def adapted_backbones(tasks: Sequence[Task]) -> list[AdaptedBackbone]:
     """One for each backbone on which some of `tasks` have adapters, or could have had them."""
-    found: dict[Hashable, tuple[Timm, list[Adapters]]] = {}
+    found: dict[Hashable, tuple[Timm, list[Adapters], dict[str, list[Adapters]]]] = {}
+    sharing, names = _sharing_classes(tasks), [task.name for task in tasks]
     for task in tasks:
         if backbone := adaptable_backbone(task.architecture):
-            found.setdefault(backbone.key, (backbone, []))[1].extend(task.adapters)
-    return [AdaptedBackbone(backbone, adapters) for backbone, adapters in found.values()]
+            _, pooled, own = found.setdefault(backbone.key, (backbone, [], {}))
+            for adapters in task.adapters:
+                (own.setdefault(task.name, []) if task.name in sharing else pooled).append(adapters)
+    return [
+        AdaptedBackbone(backbone, pooled, SecondPass(backbone, own, names) if own else None)
+        for backbone, pooled, own in found.values()
+    ]
+
+
+def _sharing_classes(tasks: Sequence[Task]) -> set[str]:
+    """The domains of which most classes occur in another domain too."""
+    classes: dict[str, set[int]] = {}
+    for task in tasks:
+        classes.setdefault(task.name, set()).update(task.classes.tolist())
+    counts = Counter(label for own in classes.values() for label in own)
+    return {name for name, own in classes.items() if 2 * sum(counts[c] > 1 for c in own) > len(own)}
 
 
 def seen_through(backbones: Sequence[AdaptedBackbone], samples: Samples) -> Samples:
@@ -78,9 +137,22 @@ def seen_through(backbones: Sequence[AdaptedBackbone], samples: Samples) -> Samp
         features = {backbone: samples.features_of(backbone) for backbone in backbones}
     else:
         features = {backbone: backbone.folded.read(samples) for backbone in changed}
-    if not changed:
-        return samples
-    seen = samples.with_features(changed[0].frozen, features[changed[0]])
-    for backbone in changed[1:]:
-        seen.once(backbone.frozen.key, partial(features.get, backbone))
-    return seen
+    return _with_features(samples, {b.frozen: features[b] for b in changed})
+
+
+def seen_again(
+    backbones: Sequence[AdaptedBackbone], samples: Samples, first: Samples, records: Tensor
+) -> Samples:
+    """`samples` after the second pass, from the `first` and each one's place among the records."""
+    features = {}
+    for backbone in backbones:
+        found, again = first.features_of(backbone.frozen), backbone.second_pass
+        features[backbone.frozen] = again(samples, records, found) if again else found
+    return _with_features(samples, features)
+
+
+def _with_features(samples: Samples, features: Mapping[Timm, Tensor]) -> Samples:
+    for number, (backbone, found) in enumerate(features.items()):
+        samples = samples if number else samples.with_features(backbone, found)
+        samples.once(backbone.key, partial(features.get, backbone))
+    return samples

@@ -1,12 +1,14 @@
 """One batch of inputs, and what the selector, the readout and the experts make of it."""
 
+import copy
+
 import torch
 from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.routing import Scores
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.inference.adapted import seen_through
+from tceem_avalanche.inference.adapted import seen_again, seen_through
 from tceem_avalanche.inference.derived import DerivedParts
 from tceem_avalanche.selectors.references import TASK_LABELS
 from tceem_avalanche.selectors.view import View
@@ -36,11 +38,32 @@ class Batch:
         true_task: str | None = None,
         shortlisted: bool = True,
     ) -> None:
-        self.records, self.parts = records, parts
-        samples = seen_through(parts.backbones, samples)
+        self.records, self.parts, self._samples = records, parts, samples
+        self._true_task = true_task
+        self._read(seen_through(parts.backbones, samples))
+        self._rough = self._listed = None
+        if parts.shortlist and shortlisted:
+            self._rough, self._listed = parts.shortlist(self.view)
+            if self.reading:
+                nearest = self.reading.tasks >= self.reading.tasks.amax(1, keepdim=True)
+                self._listed = self._listed | nearest
+        self._score()
+
+    def routed_by(self, weights: Tensor) -> Batch:
+        """The batch after any second pass, through the adapters that `weights` (n, T) favour."""
+        backbones = self.parts.backbones
+        if not any(backbone.second_pass for backbone in backbones):
+            return self
+        second = copy.copy(self)
+        second._read(seen_again(backbones, self._samples, self.view, weights.argmax(1)))
+        second._score()
+        return second
+
+    def _read(self, samples: Samples) -> None:
+        records, parts = self.records, self.parts
         self.view = View(samples, None, [task.expert for task in records.tasks])
-        if true_task is not None and TASK_LABELS in records.routing.selector.needs:
-            self.view.true_task = records.positions([true_task])[-1]
+        if self._true_task is not None and TASK_LABELS in records.routing.selector.needs:
+            self.view.true_task = records.positions([self._true_task])[-1]
         #: The inputs as each record reads them.
         self.views = [self.view] * len(parts.tasks)
         if parts.columns:
@@ -51,16 +74,12 @@ class Batch:
             self.reading = parts.readout(
                 features if parts.common is None else features[:, parts.common]
             )
-        self.places = list(range(len(parts.tasks)))
+
+    def _score(self) -> None:
+        self.places = list(range(len(self.parts.tasks)))
         self.class_scores: dict[int, Tensor] | None = None
-        self._rough = None
-        if parts.shortlist and shortlisted:
-            self._rough, listed = parts.shortlist(self.view)
-            if self.reading:
-                listed = listed | (self.reading.tasks >= self.reading.tasks.amax(1, keepdim=True))
-            self.scores = self._score_listed(listed)
-        else:
-            self.scores = self._score_all()
+        listed = self._listed
+        self.scores = self._score_all() if listed is None else self._score_listed(listed)
 
     @property
     def task_scores(self) -> Tensor:

@@ -55,10 +55,10 @@ def answered(batch: Batch, group_scores: Tensor | None = None) -> Prediction:
     scores = both[:, :, 2 if batch.reading and parts.is_table else 0]
     if batch.reading:
         membership = routed(batch, both)
-        log_probs = mean_answer(batch, membership).clamp_min(_TINY).log()
+        log_probs = mean_answer(batch.routed_by(membership), membership).clamp_min(_TINY).log()
         answer = Answer(log_probs, membership, log_probs, membership.clamp_min(_TINY).log())
     else:
-        answer = fused(batch, scores)
+        answer = fused(batch.routed_by(scores), scores)
 
     def by_domain(values: Tensor, join: Callable[[Tensor, int], Tensor]) -> Tensor:
         if len(parts.places) == len(parts.tasks):

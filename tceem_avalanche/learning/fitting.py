@@ -15,6 +15,7 @@ from tceem_avalanche.ensemble.sketch import sketch
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
+from tceem_avalanche.experts.adapters import adaptable_backbone
 from tceem_avalanche.experts.architectures import Architecture, NoExpert
 from tceem_avalanche.experts.modules import logits_of
 from tceem_avalanche.features.auto import Auto
@@ -22,7 +23,7 @@ from tceem_avalanche.features.base import Features, changeable, shared
 from tceem_avalanche.features.pixels import Pixels
 from tceem_avalanche.formats.tables.cell_values import column_starts
 from tceem_avalanche.formats.tables.table_format import TableFormat
-from tceem_avalanche.inference.adapted import adapted_backbones
+from tceem_avalanche.inference.adapted import AdaptedBackbone
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.learning.fallback import fit_fallback, is_unknown
 from tceem_avalanche.learning.selector_fit import fit_selector
@@ -40,6 +41,8 @@ _FREE_NUMBERS, _SPARSITY = 1000, 100
 _FITTED_ONCE = 10_000
 #: More rows of a table than this would not improve its summaries.
 _TABLE_ROWS = 40_000
+#: Nor would more other samples than this for each class; benchmarks/summary_size.py measures it.
+CLASS_ROWS = 4000
 
 
 @torch.no_grad()
@@ -63,18 +66,23 @@ def with_task(
     is_shared = extractor is features and all(stage.task_local for stage in features.stages)
     is_whole = len(expert.classes) == len(samples.classes)
     has_statistics = records.fusion.uses_readout and is_shared and is_whole
-    shown = _shown(samples, extractor, has_statistics, records.routing.selector.conceals)
+    reads_features = has_statistics and _reads(expert.architecture, features, samples)
+    shown = _summarised(samples, extractor, reads_features) if has_statistics else samples
+    if extractor is not None and (has_statistics or records.routing.selector.conceals):
+        shown = shown.with_features(
+            extractor, concealed(shown.features_of(extractor), shown.labels)
+        )
     view = View(shown, extractor, [*(task.expert for task in records.tasks), network])
     view.expert_classes = expert.classes
     with seeded(seed, name, "selector"):
-        backbones = adapted_backbones([expert]) if expert.adapters else []
+        frozen = adaptable_backbone(expert.architecture) if expert.adapters else None
+        backbones = [AdaptedBackbone(frozen, expert.adapters)] if frozen else []
         selector = fit_selector(records, view, expert.error, backbones)
     with seeded(seed, name, "fallback"):
         error = selector.calibration.error
         fallback = fit_fallback(records, view, expert, error) if may_give_way else None
     statistics = Statistics(view.features, view.labels, view.groups) if has_statistics else None
     with seeded(seed, name, "sketch"):
-        reads_features = statistics and _reads(expert.architecture, features, samples)
         sketches: list[Any] = (
             [statistics] if reads_features else sketch(samples, expert.architecture)
         )
@@ -153,23 +161,26 @@ def _class_counts(samples: Samples) -> Tensor:
     return counts * (len(samples) / counts.sum())
 
 
-def _shown(
-    samples: Samples, extractor: Features | None, has_statistics: bool, conceals: bool
-) -> Samples:
-    """The samples of which the selector and the statistics are both taken."""
-    if has_statistics and len(samples) >= _FITTED_ONCE and samples.held_out is None:
+def _summarised(samples: Samples, extractor: Features | None, has_features: bool) -> Samples:
+    """The samples of which the selector and the statistics are both taken.
+
+    Unless the expert `has_features` computed already, only these samples pass the `extractor`.
+    """
+    if len(samples) >= _FITTED_ONCE and samples.held_out is None:
         samples, held_out = samples.split()
         samples.held_out = held_out
-    if has_statistics and samples.table and type(extractor) is Pixels:
-        some, tested = samples.at_most(_TABLE_ROWS), samples.held_out
-        samples = some.with_inputs(tamed(some.inputs), Samples(some.as_given.inputs))
-        samples.held_out = (
-            None if tested is None else tested.with_inputs(tested.inputs, tested.as_given)
-        )
-    if extractor is None or not (conceals or has_statistics):
+    tested = samples.held_out
+    if samples.table and type(extractor) is Pixels:
+        some = samples.at_most(_TABLE_ROWS)
+        some = some.with_inputs(tamed(some.inputs), Samples(some.as_given.inputs))
+        some.held_out = tested and tested.with_inputs(tested.inputs, tested.as_given)
+        return some
+    if tested is None or (some := samples.at_most(CLASS_ROWS * len(samples.classes))) is samples:
         return samples
-    features = samples.features_of(extractor)
-    return samples.with_features(extractor, concealed(features, samples.labels))
+    if not has_features:
+        some, tested = some.detached(), tested.detached()
+    some.held_out = tested
+    return some
 
 
 def _histograms(samples: Samples) -> tuple[Histograms, ...]:

@@ -2,6 +2,7 @@ import copy
 import pickle
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -26,6 +27,8 @@ from tceem_avalanche.experts.architectures import AutoExpert
 from tceem_avalanche.features.low_rank import Adapters, blocks_of
 from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.inference import adapted
+from tceem_avalanche.inference.batch import Batch
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.inference.predicting import predict
 from tceem_avalanche.learning import adapting
 from tceem_avalanche.state import nbytes
@@ -75,10 +78,12 @@ def backbone(model="test_vit", **options):
     return Timm(model, 32, pretrained=False, **options)
 
 
-def learned(*domains, expert="adapter:epochs=2"):
+def learned(*domains, expert="adapter:epochs=2", new_classes=False):
     model = ExpertEnsemble(features=backbone())
     for domain in domains:
-        learn(model, *colours(60, domain), domain="ab"[domain], expert=expert, epochs=4)
+        images, labels = colours(60, domain)
+        labels += 2 * domain * new_classes
+        learn(model, images, labels, domain="ab"[domain], expert=expert, epochs=4)
     return model
 
 
@@ -102,6 +107,11 @@ def model():
 
 
 @pytest.fixture(scope="module")
+def class_il():
+    return learned(0, 1, new_classes=True)
+
+
+@pytest.fixture(scope="module")
 def apart():
     return [learned(0), learned(1)]
 
@@ -121,8 +131,8 @@ def test_the_mean_of_adapters_acts_as_a_backbone_with_the_mean_weight_change(mid
     assert torch.equal(frozen(IMAGES), before)
 
 
-def test_prediction_is_one_pass_through_the_mean_backbone(model, monkeypatch):
-    frozen = model.records.features
+def test_among_classes_of_their_own_prediction_is_one_pass_through_the_mean(class_il, monkeypatch):
+    model, frozen = class_il, class_il.records.features
     changed = changed_by_hand(frozen, [own for task in model.tasks for own in task.adapters])
     rows, forward = Counter(), Block.forward
 
@@ -136,6 +146,32 @@ def test_prediction_is_one_pass_through_the_mean_backbone(model, monkeypatch):
         monkeypatch.setattr(Block, "forward", counting)
         model.predict(IMAGES)
     assert list(rows.values()) == [len(IMAGES)] * 6
+
+
+@pytest.mark.parametrize("fusion", ["shared", "calibrated"])
+@pytest.mark.parametrize("ranks", [((2,), (8, 3)), ((), (4,))])
+def test_among_shared_classes_an_input_passes_its_own_domains_adapters(model, ranks, fusion):
+    def with_adapters(parts):
+        tasks = tuple(replace(t, adapters=p) for t, p in zip(model.tasks, parts, strict=True))
+        return replace(model.records, tasks=tasks, fusion=ExpertEnsemble(fusion=fusion).fusion)
+
+    torch.manual_seed(0)
+    frozen = model.records.features
+    parts = [tuple(random_adapters(frozen, rank) for rank in own) for own in ranks]
+    records, plain = with_adapters(parts), with_adapters([(), ()])
+    with full_precision(), torch.no_grad():
+        batch = Batch(records, derived(records), Samples(IMAGES))
+        features = batch.routed_by(torch.eye(2).repeat(10, 1)).view.features_of(frozen)
+        expected = changed_by_hand(frozen, parts[0])(IMAGES)
+        expected[1::2] = changed_by_hand(frozen, parts[1])(IMAGES[1::2])
+        found, unadapted = (predict(one, Samples(IMAGES)) for one in (records, plain))
+    torch.testing.assert_close(features, expected, atol=1e-5, rtol=0)
+    # Routing and familiarity are the frozen backbone's, as is the answer of a domain without any.
+    torch.testing.assert_close(found.membership, unadapted.membership)
+    torch.testing.assert_close(found.familiarity, unadapted.familiarity)
+    is_same = torch.isclose(found.log_probs, unadapted.log_probs, atol=1e-4).all(1)
+    assert is_same.tolist() == [not ranks[task] for task in found.tasks]
+    assert len(found.tasks.unique()) == 2
 
 
 def test_a_record_keeps_the_statistics_of_the_frozen_backbone(model):
@@ -155,22 +191,29 @@ def test_order_saving_forgetting_and_combining_keep_the_answers(model, apart, tm
     assert torch.equal(loaded(IMAGES), apart[1](IMAGES))
 
 
-def test_an_export_holds_one_backbone_and_answers_as_float32_does(model, tmp_path):
+def test_an_export_holds_one_backbone_and_answers_as_float32_does(model, class_il, tmp_path):
+    # A third domain with classes of its own, so that both passes have adapters.
+    other = replace(class_il.tasks[1], name="c", extractor=model.records.features)
+    names = class_il.records.class_names
+    model = ExpertEnsemble.of(
+        replace(model.records, tasks=(*model.tasks, other), class_names=names)
+    )
     export_onnx(model, tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (found,) = session.run(["probabilities"], {"inputs": IMAGES.numpy()})
     with full_precision():
         torch.testing.assert_close(torch.tensor(found), model(IMAGES).exp(), atol=2e-3, rtol=0)
-    kinds = Counter(node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node)
-    assert kinds["Erf"] + kinds["Gelu"] == 6  # one for each block
+    layer = blocks_of(model.records.features)[0].mlp.fc1.weight
+    stored = map(onnx.numpy_helper.to_array, onnx.load(tmp_path / "model.onnx").graph.initializer)
+    assert sum(one.size == layer.numel() and one.max() == layer.max() for one in stored) == 1
 
 
-def test_merging_keeps_the_backbone_as_it_was(model, tmp_path):
-    merged = ExpertEnsemble.of(model.records)
+def test_merging_keeps_the_mean_as_it_was(class_il, tmp_path):
+    merged = ExpertEnsemble.of(class_il.records)
     merged.merge(["a", "b"])
     merged.save(tmp_path / "model")
     loaded = ExpertEnsemble.load(tmp_path / "model")
-    [before], [after] = (adapted.adapted_backbones(one.tasks) for one in (model, loaded))
+    [before], [after] = (adapted.adapted_backbones(one.tasks) for one in (class_il, loaded))
     assert torch.equal(after.folded(IMAGES), before.folded(IMAGES))
 
 

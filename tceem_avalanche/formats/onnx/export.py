@@ -160,6 +160,7 @@ def _trace(ensemble: ExpertEnsemble, example: Tensor) -> torch.onnx.ONNXProgram:
         common.InlinePass()(program.model)
         fold_constants(program.model)
         common.RemoveUnusedNodesPass()(program.model)
+        common.DeduplicateHashedInitializersPass()(program.model)
     # Torch notes on each node where it came from, which may name paths of this machine.
     common.ClearMetadataAndDocStringPass()(program.model)
     return program
