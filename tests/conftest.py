@@ -36,6 +36,18 @@ def feature_cache(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def brief_merges(monkeypatch):
+    """For tests that do not ask how well a merged expert answers."""
+    monkeypatch.setattr("tceem_avalanche.editing.merging._STEPS", 20)
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """For tests of a report's text."""
+    monkeypatch.setattr("tceem_avalanche.report.page._SECTIONS", {})
+
+
+@pytest.fixture
 def cli():
     """Runs a command in this process and returns its result; errors are raised."""
     return lambda *words: CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)

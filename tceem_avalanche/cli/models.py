@@ -157,5 +157,6 @@ def export(
     if file and out and file != out:
         raise TceemError("FILE and --out both name the file to write. Give one of them.")
     target = file or out or model.resolve().with_suffix(".onnx")
-    export_onnx(model, target, force=force)
+    with importing():  # which torch's exporter goes on doing while it works
+        export_onnx(model, target, force=force)
     echo(target)

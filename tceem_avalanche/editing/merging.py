@@ -1,7 +1,8 @@
 """Distilling several tasks' experts into one, without their data."""
 
+import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tceem_avalanche.data.samples import Samples
+from tceem_avalanche.data.samples import BATCH_VALUES, CHUNK, Samples
 from tceem_avalanche.ensemble.calibration import Calibration
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
@@ -225,18 +226,30 @@ def _distil(
         layers[0].suit(drawn, is_table=len(shape) == 1)
     optimizer = torch.optim.Adam(student.parameters(), lr=1e-3, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
+    lessons = [
+        _lessons(task, teacher, classes, shape, recipe)
+        for task, teacher in zip(tasks, teachers, strict=True)
+    ]
     for _ in track(range(_STEPS), "Distilling"):
-        inputs, targets = [], []
-        for teacher, task in zip(teachers, tasks, strict=True):
-            if recipe == "paper":
-                drawn = torch.randn(_BATCH, *shape, device=classes.device)
-            else:
-                each = -(-_BATCH // len(task.sketches))
-                drawn = torch.cat([s.sample(each) for s in task.sketches]).view(-1, *shape)
-            own = teacher(drawn)[:, : len(task.classes)].softmax(1)
-            inputs.append(drawn)
-            targets.append(own @ (task.classes[:, None] == classes).float())
+        inputs, targets = map(torch.cat, zip(*map(next, lessons), strict=True))
         optimizer.zero_grad()
-        F.cross_entropy(student(torch.cat(inputs)), torch.cat(targets)).backward()
+        F.cross_entropy(student(inputs), targets).backward()
         optimizer.step()
         schedule.step()
+
+
+def _lessons(
+    task: Task, teacher: nn.Module, classes: Tensor, shape: tuple[int, ...], recipe: str
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Endless batches of drawn inputs, with the `teacher`'s probabilities of the `classes`."""
+    at_once = max(1, min(CHUNK, BATCH_VALUES // math.prod(shape)) // _BATCH)
+    while True:
+        if recipe == "paper":
+            drawn = torch.randn(at_once * _BATCH, *shape, device=classes.device)
+        else:
+            each = at_once * -(-_BATCH // len(task.sketches))
+            drawn = torch.cat([s.sample(each) for s in task.sketches]).view(-1, *shape)
+        own = teacher(drawn)[:, : len(task.classes)].softmax(1)
+        targets = own @ (task.classes[:, None] == classes).float()
+        for start in range(at_once):
+            yield drawn[start::at_once], targets[start::at_once]

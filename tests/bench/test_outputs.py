@@ -4,11 +4,15 @@ import pandas as pd
 import pytest
 
 from tceem_avalanche import TceemError
+from tceem_avalanche.report import accuracy_figures, page
 
 BENCH = "bench", "--stream", "split-digits", "--experiences", 1, "--methods", "ncm"
 
 
-def test_bench_and_report_replace_their_own_files_and_others_only_if_forced(cli, tmp_path):
+def test_bench_and_report_replace_their_own_files_and_others_only_if_forced(
+    cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(page, "_SECTIONS", {"Accuracy": [accuracy_figures.along_stream]})
     for name in "results.csv", "pad.csv", "report.html", "tables.md", "tables.tex":
         (mine := tmp_path / name).write_text("### Mine\n")
         with pytest.raises(TceemError, match=rf"{name} exists.*--force"):

@@ -83,6 +83,7 @@ def test_replacing_a_domain_equals_learning_the_new_images_at_first(cli, data, m
     )
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_replacing_keeps_the_image_size_and_spares_merged_domains(cli, data):
     cli("learn", model := data / "model", data / "a", "--size", 12, *SMALL)
     cli("learn", model, data / "a", "--replace", *SMALL)
@@ -126,6 +127,7 @@ def test_forget_equals_never_learning_with_classes_of_its_own(cli, data, model):
         cli("forget", model, "c")
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_skip_merge_cap_and_export(cli, data, model):
     again = write_images(data / "again", seed=1)
     assert "no expert was added" in cli("learn", model, again, "--skip-if-accuracy", 0.9).stdout

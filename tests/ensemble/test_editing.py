@@ -84,6 +84,7 @@ def test_the_papers_recipe_averages_the_in_domain_models():
     torch.testing.assert_close(ensemble.predict(INPUTS).scores[:, 0], before[:, :2].mean(1))
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_the_cap_merges_the_closest_pair():
     stream = blobs()
     stream.train["c"].inputs = stream.train["a"].inputs + 0.3

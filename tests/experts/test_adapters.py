@@ -208,6 +208,7 @@ def test_an_export_holds_one_backbone_and_answers_as_float32_does(model, class_i
     assert sum(one.size == layer.numel() and one.max() == layer.max() for one in stored) == 1
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_merging_keeps_the_mean_as_it_was(class_il, tmp_path):
     merged = ExpertEnsemble.of(class_il.records)
     merged.merge(["a", "b"])
@@ -217,6 +218,7 @@ def test_merging_keeps_the_mean_as_it_was(class_il, tmp_path):
     assert torch.equal(after.folded(IMAGES), before.folded(IMAGES))
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_stored_top_blocks_answer_beside_new_adapters_and_go_in_a_merge(tmp_path):
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/defaults-3.zip") as archive:
         stored = ExpertEnsemble.load(archive.extract("adapters.safetensors", tmp_path))

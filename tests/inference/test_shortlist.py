@@ -83,6 +83,7 @@ def test_a_subset_equals_forgetting_the_others_and_survives_saving(ensemble, tmp
     torch.testing.assert_close(found.log_probs, expected.log_probs)
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_a_merged_task_keeps_its_inputs(ensemble):
     merged = copy.deepcopy(ensemble)
     merged.merge(["a", "b"])

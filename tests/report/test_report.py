@@ -16,7 +16,7 @@ from toys import write_images
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import run_experiment
-from tceem_avalanche.report import accuracy_figures, error_figures, page, write_report
+from tceem_avalanche.report import accuracy_figures, error_figures, write_report
 from tceem_avalanche.report.leaderboard import leaderboard, summary
 from tceem_avalanche.report.statistics import half_interval, paired_p_value
 from tceem_avalanche.report.tables import by_stream
@@ -119,6 +119,7 @@ def test_format_1_results_gain_the_average_and_keep_their_own_figures():
         assert run["average_accuracy"] == pytest.approx((first + sum(last) / 2) / 2)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_chosen_columns_with_the_best_in_bold(tmp_path, cli):
     shutil.copytree(STORED, out := tmp_path / "out")
     cli("report", out, "--columns", "domains,accuracy", "--sd")
@@ -158,6 +159,7 @@ def test_odd_names_are_escaped_and_left_out_samples_are_counted(tmp_path, cli, m
     assert row["left_out"] == "14" and "Left out of testing: 9 (copies)" in texts[2]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_the_report_tells_budgets_apart_and_gives_closed_forms_none(tmp_path):
     common = {"streams": "split-digits:experiences=2", "out": tmp_path}
     run_experiment(methods="naive,ncm", training={"epochs": 1}, report=False, **common)
@@ -175,8 +177,8 @@ def test_forgetting_is_the_fall_from_the_best_since_a_domain_was_learned():
         assert stored["forgetting"] == pytest.approx(-stored["bwt"])  # as it is for two domains
 
 
-def test_the_reference_and_the_rows_can_be_chosen(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr(page, "_SECTIONS", {})
+@pytest.mark.usefixtures("no_figures")
+def test_the_reference_and_the_rows_can_be_chosen(tmp_path, cli):
     shutil.copytree(STORED, out := tmp_path / "out")
     cli("report", out, "--against", "tceem")
     assert "t-test against tceem." in (out / "tables.md").read_text()

@@ -303,6 +303,7 @@ def test_a_class_that_an_adopted_expert_brings_by_number_gets_a_name():
         evaluate(model, table, alarm="a")
 
 
+@pytest.mark.usefixtures("brief_merges")
 def test_a_domain_inside_two_merged_ones_is_not_combined():
     table, models = noise_table(60), []
     for other, start in ("b", 20), ("c", 40):
