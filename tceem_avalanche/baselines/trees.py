@@ -15,7 +15,7 @@ from tceem_avalanche.streams.stream import Stream
 
 
 class BoostedTrees(nn.Module):
-    """scikit-learn's histogram boosting at its defaults, fitted anew on all rows so far.
+    """scikit-learn's histogram boosting, fitted anew on all rows so far.
 
     It returns log probabilities for `classes` classes. An empty cell stays NaN.
     """
@@ -33,6 +33,7 @@ class BoostedTrees(nn.Module):
         # Early stopping holds out a part of each class, which a class of one row does not have.
         can_hold_out = labels.unique(return_counts=True)[1].min() > 1
         self.trees = HistGradientBoostingClassifier(
+            l2_regularization=1,  # without any, it diverges on rare classes
             early_stopping="auto" if can_hold_out else False,
             random_state=int(torch.randint(2**31, ())),
         )

@@ -38,8 +38,11 @@ class Density(Component):
         self.offsets = shares.log() - defaults.CLUSTER_VOLUME * volumes
         self.freedom, self.temperature = defaults.CLUSTER_FREEDOM, defaults.CLUSTER_TEMPERATURE
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        """The probability of each cluster, (n, clusters), with all classes equally likely."""
+    def __call__(self, rows: Tensor, without: Tensor | None = None) -> Tensor:
+        """The probability of each cluster, (n, clusters), with all classes equally likely.
+
+        The clusters that the mask `without` marks get none.
+        """
         rows = product(rows, self.whitener)
         gaps, rank = squared_gaps(rows, self.means), len(self.axes) // len(self.means)
         if rank:  # A product sums a few numbers several times as fast as sum does.
@@ -47,5 +50,6 @@ class Density(Component):
             gaps -= along @ along.new_ones(rank)
         power = (self.freedom + len(self.whitener)) / 2
         logs = gaps.clamp_min_(0).add_(self.freedom).log_().mul_(-power).add_(self.offsets)
+        logs = logs if without is None else logs.masked_fill_(without, -torch.inf)
         # The floor keeps denormal numbers out.
         return logs.div_(self.temperature).log_softmax(1).clamp_min_(-60).exp_()

@@ -77,7 +77,7 @@ class Readout(Component):
         owners = summed(clusters, self.owners, tasks)
         if len(self.shifts):  # an input of a lone domain is judged as if it came from the others
             rows = rows - clusters @ self.lone @ self.shifts
-            clusters = self.density(rows)
+            clusters = self.density(rows, without=self.lone.sum(1) > 0)
         return Reading(rows, owners, summed(clusters, self.labels, classes))
 
     def _fit_classifiers(self, pool: Pool, generator: torch.Generator) -> None:

@@ -12,7 +12,8 @@ from tceem_avalanche.bench import run_experiment
 def test_it_is_scikit_learns_model_on_all_rows():
     stream = blobs(class_il=True, noise=3)
     labels = torch.cat([source.labels for source in stream.train.values()])
-    expected = HistGradientBoostingClassifier().fit(inputs_of(stream.train), labels)
+    expected = HistGradientBoostingClassifier(l2_regularization=1)
+    expected.fit(inputs_of(stream.train), labels)
     found = fit(boosted_trees, stream).model(inputs_of(stream.test)).softmax(1)
     np.testing.assert_allclose(found, expected.predict_proba(inputs_of(stream.test)), atol=1e-5)
 

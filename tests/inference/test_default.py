@@ -144,3 +144,13 @@ def test_an_input_of_a_site_of_one_class_is_judged_as_if_it_came_from_the_others
         readout(tested + shift).rows, readout(tested).rows, atol=0.01, rtol=0
     )
     assert share_right(model, tested + shift, site(0, [0, 1], 50, 1)[1]) > 0.97
+
+
+def test_the_clusters_of_a_site_of_one_class_do_not_vote_for_it():
+    rows, labels = site(0, [0, 1], 200, 0)
+    gap = rows[labels == 1].mean(0) - rows[labels == 0].mean(0)
+    # That site's class 1 spreads as far as the other site's class 0, and beyond.
+    spread = rows[labels == 1][:19] + torch.linspace(-4, 4, 19)[:, None] * gap
+    readout = derived(learned((rows, labels), (spread, torch.ones(19).long())).records).readout
+    far = rows[labels == 0][:20] - 2 * gap
+    assert readout(far).classes[:, 0].min() > 0.8
