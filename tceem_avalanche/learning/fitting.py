@@ -41,8 +41,8 @@ _FREE_NUMBERS, _SPARSITY = 1000, 100
 _FITTED_ONCE = 10_000
 #: More rows of a table than this would not improve its summaries.
 _TABLE_ROWS = 40_000
-#: Nor would more other samples than this for each class; benchmarks/summary_size.py measures it.
-CLASS_ROWS = 4000
+#: Other samples are thinned where the classes have more than this on average.
+_CLASS_ROWS = 4000
 
 
 @torch.no_grad()
@@ -175,7 +175,7 @@ def _summarised(samples: Samples, extractor: Features | None, has_features: bool
         some = some.with_inputs(tamed(some.inputs), Samples(some.as_given.inputs))
         some.held_out = tested and tested.with_inputs(tested.inputs, tested.as_given)
         return some
-    if tested is None or (some := samples.at_most(CLASS_ROWS * len(samples.classes))) is samples:
+    if tested is None or (some := samples.at_most(_CLASS_ROWS * len(samples.classes))) is samples:
         return samples
     if not has_features:
         some, tested = some.detached(), tested.detached()
