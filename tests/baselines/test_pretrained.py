@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 from toys import blobs, inputs_of, write_images
 
+from tceem_avalanche import Samples
 from tceem_avalanche.baselines import BASELINES, expert_gate
 from tceem_avalanche.baselines.closed_form import RandomRidge
 from tceem_avalanche.baselines.pretrained import adapt_to_first
@@ -20,6 +21,7 @@ from tceem_avalanche.baselines.transformers import Adapted
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.devices import full_precision
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.seeding import seeded
 
 STREAM = blobs(size=40, noise=2)
@@ -106,6 +108,15 @@ def test_ranpacs_adapters_start_as_no_change_and_are_all_that_it_trains():
     adapted = adapt_to_first(network, stream, Training(epochs=2, lr=0.01), "cpu")
     assert all(torch.equal(*pair) for pair in before)
     assert 1e-3 < (adapted.eval()(images) - tiny_vit().eval()(images)).abs().max() < 1e3
+
+
+def test_adapters_that_change_nothing_give_the_features_of_every_other_method():
+    images = pictures().test["a"].inputs
+    frozen = Timm("test_vit", 32, pretrained=False, precision="fp32").prepare(Samples(images))
+    adapted = Adapted(frozen.network)
+    adapted.middle = True
+    with full_precision():
+        torch.testing.assert_close(adapted(images), frozen(images), atol=1e-5, rtol=0)
 
 
 def test_s_prompts_answers_with_the_prompt_and_head_of_the_nearest_centre():

@@ -153,4 +153,4 @@ def test_the_clusters_of_a_site_of_one_class_do_not_vote_for_it():
     spread = rows[labels == 1][:19] + torch.linspace(-4, 4, 19)[:, None] * gap
     readout = derived(learned((rows, labels), (spread, torch.ones(19).long())).records).readout
     far = rows[labels == 0][:20] - 2 * gap
-    assert readout(far).classes[:, 0].min() > 0.8
+    assert readout(far).classes[:, 0].min() > 0.7

@@ -5,6 +5,8 @@ import torch
 from sklearn.datasets import load_digits
 
 from tceem_avalanche import ExpertEnsemble, learn
+from tceem_avalanche.features.oriented import SecondOrder
+from tceem_avalanche.learning import fitting
 from tceem_avalanche.learning.trial import expert_share
 from tceem_avalanche.selectors.ncm import NearestClassMean
 
@@ -53,3 +55,18 @@ def test_a_domain_fits_its_selector_once_and_once_for_each_fold(monkeypatch):
     digits = load_digits()
     learn(ExpertEnsemble("ncm"), digits.data[:100], digits.target[:100], epochs=1)
     assert sizes == [100, 80, 80, 80, 80, 80]
+
+
+def test_of_large_classes_only_a_part_passes_the_features(monkeypatch):
+    monkeypatch.setattr(fitting, "_FITTED_ONCE", 500)
+    monkeypatch.setattr(fitting, "_CLASS_ROWS", 150)
+    rows, describe = [], SecondOrder.__call__
+    monkeypatch.setattr(SecondOrder, "__call__", lambda f, x: rows.append(len(x)) or describe(f, x))
+    digits = load_digits()
+    images, labels = torch.tensor(digits.images).float() / 16, torch.tensor(digits.target) % 2
+    learn(model := ExpertEnsemble(), images[:1500], labels[:1500], expert="mlp:hidden=8")
+    (task,) = model.tasks
+    summarised = int(task.statistics[0][2].counts.sum())
+    assert 200 < summarised <= 300 and sum(rows) < summarised + task.held_out + 20
+    assert task.class_counts.tolist() == labels[:1500].bincount().tolist()
+    assert (model.predict(images[1500:]).labels == labels[1500:]).float().mean() > 0.9
