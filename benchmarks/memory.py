@@ -11,7 +11,7 @@ from startup import measured
 #: The options of learn. Adapters get a thin backbone with random weights, or they would take hours.
 CASES = {
     "head": "--expert head",
-    "adapter": "--size 160 --selector auto:features=timm/test_vit:pretrained=false "
+    "adapter": "--size 80 --selector auto:features=timm/test_vit:pretrained=false "
     "--expert adapter:epochs=1",
 }
 
