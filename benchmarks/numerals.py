@@ -10,7 +10,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archives", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--train", type=int, help="the most training images of a class in a script")
     arguments = parser.parse_args()
     for archive in arguments.archives.glob("*.npz"):
         script, split = archive.stem.split("-")
@@ -18,6 +17,5 @@ if __name__ == "__main__":
         for label in np.unique(data["labels"]):
             folder = arguments.out / script / split / str(label)
             folder.mkdir(parents=True, exist_ok=True)
-            rows = np.flatnonzero(data["labels"] == label)
-            for row in rows[: arguments.train if split == "train" else None]:
+            for row in np.flatnonzero(data["labels"] == label):
                 Image.fromarray(data["images"][row].astype(np.uint8)).save(folder / f"{row}.png")

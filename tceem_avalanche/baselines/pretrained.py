@@ -52,8 +52,13 @@ def ranpac(stream: Stream, width: Count = 10_000, adapt: bool = True, **common: 
     return closed_form(RandomRidge(*_sizes(stream), width), common)
 
 
-def adapt_to_first(network: nn.Module, stream: Stream, training: Training, device: str) -> Adapted:
-    """RanPAC's first phase: `network` with adapters that the first experience has trained."""
+def adapt_to_first(
+    network: nn.Module, stream: Stream, training: Training, device: str, middle: bool = False
+) -> Adapted:
+    """RanPAC's first phase: `network` with adapters that the first experience has trained.
+
+    They train on the pooled output. With `middle`, the result reads a middle block too.
+    """
     first = next(iter(stream.train.values()))
     model = Adapting(Adapted(network), first.labels.unique()).to(device)
     Naive(
@@ -65,6 +70,7 @@ def adapt_to_first(network: nn.Module, stream: Stream, training: Training, devic
         plugins=[*schedule_of(training), EpochProgress(), BatchedLoading()],
         evaluator=quiet_evaluator(),
     ).train(benchmark_of(stream.first(1)).train_stream)
+    model.adapted.middle = middle
     return model.adapted
 
 

@@ -108,8 +108,8 @@ class BaselineBuilder:
         is_adapted = network is not None and is_transformer(network)
         if adapt and network is not None and is_adapted:
             inputs.used.append(features)
-            adapted = adapt(network, inputs.stream, self.training, inputs.device)
-            adapted.middle = isinstance(features, Timm) and features.middle
+            middle = isinstance(features, Timm) and features.middle
+            adapted = adapt(network, inputs.stream, self.training, inputs.device, middle)
             features, rescale = ModuleFeatures(adapted), False
             features.batch_size = BATCH
         features = features or ModuleFeatures(nn.Flatten())

@@ -12,7 +12,8 @@ from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.readout import Readout, Statistics
 
 #: Adapters are tried from so many samples on, if the frozen features make so many held-out errors.
-LEAST_SAMPLES, LEAST_ERRORS = 500, 10
+#: With fewer errors, even mending them all would not pass a sign test at 5%.
+LEAST_SAMPLES, LEAST_ERRORS = 500, 5
 #: They are kept if the gain is so many times its standard error.
 _SURE = 2.0
 #: The readout that judges them needs no more samples than this.

@@ -12,7 +12,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from distributed import LocalCluster
 from torch import nn
-from toys import tceem_command
+from toys import run_tceem, tceem_command
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import executors, run_experiment
@@ -110,7 +110,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same(config, unbroken, tmp_path
     import os
 
     with LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
     ) as cluster:
         victims, write = [cluster.workers[0].pid], Store.write
 
@@ -177,10 +177,9 @@ def test_controls_and_loggers(tmp_path):
     assert list(logs.glob("tensorboard/events*"))
 
 
-@pytest.mark.usefixtures("no_figures")
-def test_a_failing_method_does_not_stop_the_others(tmp_path, cli):
-    done = cli("bench", "--methods", "direct:lof,naive", "--epochs", 1, "--out", tmp_path)
-    assert done.exit_code == 1 and "Traceback" not in done.stderr
+def test_a_failing_method_does_not_stop_the_others(tmp_path):
+    done = run_tceem("bench", "--methods", "direct:lof,naive", "--epochs", 1, "--out", tmp_path)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
     assert "needs a selector with class_scores" in done.stderr and "naive" in done.stdout
     assert pd.read_csv(tmp_path / "results.csv")["accuracy"].notna().tolist() == [False, True]
     assert "Failed runs" in (tmp_path / "report.html").read_text()

@@ -9,73 +9,18 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from sklearn.datasets import load_digits
-from sklearn.neighbors import NearestCentroid
 from timm.models.vision_transformer import Block
-from toys import trained
+from tiny_photos import IMAGES, Counted, backbone, colours
 
-from tceem_avalanche import ExpertEnsemble, Samples, TceemError, combine, export_onnx, learn
+from tceem_avalanche import ExpertEnsemble, Samples, combine, export_onnx, learn
 from tceem_avalanche.data.cache import Cache
-from tceem_avalanche.data.image_statistics import image_statistics
-from tceem_avalanche.data.samples import LazyInputs
-from tceem_avalanche.data.source import Source
-from tceem_avalanche.devices import can_pack, full_precision
+from tceem_avalanche.devices import full_precision
 from tceem_avalanche.errors import TceemWarning
-from tceem_avalanche.experts import adapter_training
-from tceem_avalanche.experts.adapters import Adapter
-from tceem_avalanche.experts.architectures import AutoExpert
 from tceem_avalanche.features.low_rank import Adapters, blocks_of
-from tceem_avalanche.features.pretrained import Timm
 from tceem_avalanche.inference import adapted
 from tceem_avalanche.inference.batch import Batch
 from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.inference.predicting import predict
-from tceem_avalanche.learning import adapting
-from tceem_avalanche.state import nbytes
-from tceem_avalanche.streams.stream import Stream
-
-
-def colours(count, domain=0, seed=0):
-    """The class is the parity of the bright channels, and a domain has its own dark quarter."""
-    generator = torch.Generator().manual_seed(10 * seed + domain)
-    bright = torch.randint(2, (count, 3, 1, 1), generator=generator)
-    images = 0.2 + 0.5 * bright + 0.1 * torch.rand(count, 3, 32, 32, generator=generator)
-    images[:, :, 16 * domain : 16 * domain + 16, :16] = 0
-    return images, bright.flatten(1).sum(1) % 2
-
-
-IMAGES, LABELS = map(torch.cat, zip(colours(10, 0, 1), colours(10, 1, 1), strict=True))
-
-
-class Counted(LazyInputs):
-    """Images that count how many of them have been read in batches."""
-
-    def __init__(self, images):
-        self.images, self.count, self.largest = images, 0, 0
-
-    def __len__(self):
-        return len(self.images)
-
-    def read(self, rows):
-        self.count += len(rows) * (len(rows) > 1)
-        self.largest = max(self.largest, len(rows))
-        return self.images[rows]
-
-    def known_statistics(self, rows):
-        return image_statistics(self.images[rows])
-
-
-def digits(count, tint=0.0):
-    """Some of scikit-learn's digits, in a seeded order, each under a random colour."""
-    generator, data = torch.Generator().manual_seed(0), load_digits()
-    rows = torch.randperm(len(data.target), generator=generator)[:count]
-    images = torch.tensor(data.images[:, None] / 16).float()[rows]
-    colours = torch.rand(count, 3, 1, 1, generator=generator)
-    return (1 - tint) * images + tint * colours, torch.tensor(data.target)[rows]
-
-
-def backbone(model="test_vit", **options):
-    return Timm(model, 32, pretrained=False, **options)
 
 
 def learned(*domains, expert="adapter:epochs=2", new_classes=False):
@@ -219,6 +164,17 @@ def test_merging_keeps_the_mean_as_it_was(class_il, tmp_path):
 
 
 @pytest.mark.usefixtures("brief_merges")
+def test_merging_domains_that_share_classes_gives_one_pass_through_their_mean(model):
+    merged = ExpertEnsemble.of(model.records)
+    merged.merge(["a", "b"])
+    [found] = adapted.adapted_backbones(merged.tasks)
+    changed = changed_by_hand(found.frozen, [own for task in model.tasks for own in task.adapters])
+    assert found.second_pass is None
+    with full_precision():
+        torch.testing.assert_close(found.folded(IMAGES), changed(IMAGES), atol=1e-5, rtol=0)
+
+
+@pytest.mark.usefixtures("brief_merges")
 def test_stored_top_blocks_answer_beside_new_adapters_and_go_in_a_merge(tmp_path):
     with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures/defaults-3.zip") as archive:
         stored = ExpertEnsemble.load(archive.extract("adapters.safetensors", tmp_path))
@@ -247,105 +203,3 @@ def test_a_test_set_is_decoded_once_however_often_the_backbone_changes(model, ap
             found.log_probs.exp(), expected.log_probs.exp(), atol=0.02, rtol=0
         )
     assert images.count == len(IMAGES)
-
-
-def test_the_strategy_trains_adapters_beside_several_members():
-    sources = {"a": Source(*colours(60))}
-    stream = Stream(sources, sources, ["0", "1"])
-    ensemble = trained(stream, expert="adapter:epochs=1", features=backbone(), members=2)
-    assert len(ensemble.tasks[0].adapters) == 1
-
-
-def test_images_that_are_too_many_to_hold_are_read_batch_by_batch(monkeypatch):
-    images, labels = colours(100)
-    architecture = Adapter(backbone(), epochs=2).prepare(Samples(images))
-    found = []
-    for room, passes in (2**29, 2), (2**16, 3):
-        monkeypatch.setattr(adapter_training, "HELD_BYTES", room)
-        torch.manual_seed(0)
-        samples = Samples(counted := Counted(images), labels)
-        found.append(adapter_training.trained_adapters(architecture, samples))
-        assert counted.count == passes * len(images) and counted.largest <= 32
-    torch.testing.assert_close(found[0].ups, found[1].ups)
-
-
-@pytest.mark.skipif(not can_pack(torch.zeros(0)), reason="it rests on oneDNN")
-def test_adapters_train_to_the_same_bits_on_any_number_of_threads():
-    samples, found = Samples(*digits(48)), []
-    architecture = Adapter(backbone(), epochs=1).prepare(samples)
-    try:
-        for threads in 1, 2:
-            torch.set_num_threads(threads)
-            torch.manual_seed(0)
-            found.append(adapter_training.trained_adapters(architecture, samples).ups)
-    finally:
-        torch.set_num_threads(1)
-    torch.testing.assert_close(*found, atol=0, rtol=0)
-
-
-def test_a_task_on_the_default_backbone_costs_under_two_megabytes():
-    frozen = Timm(size=28, pretrained=False).prepare(Samples(IMAGES))
-    assert nbytes(Adapters.initial(frozen, Adapter().rank)) < 2e6
-
-
-def test_what_cannot_have_adapters_is_refused_by_name():
-    with pytest.raises(TceemError, match="test_resnet is none"):
-        Adapter(backbone("test_resnet")).prepare(Samples(IMAGES))
-
-
-@pytest.fixture(scope="module")
-def tinted():
-    """A model of digits whose adapters move the features far, and new images for it."""
-    images, labels = digits(900, tint=0.7)
-    model = ExpertEnsemble(features=backbone())
-    learn(model, images[:400], labels[:400], expert="adapter:epochs=3:lr=3e-3", epochs=1)
-    return model, images, labels
-
-
-def test_adapters_bring_new_images_nearer_to_their_frozen_class_means(tinted):
-    model, images, labels = tinted
-    [both] = adapted.adapted_backbones(model.tasks)
-    nearest = NearestCentroid().fit(both.frozen(images[:400]), labels[:400])
-    before, after = (
-        nearest.score(one(images[400:]), labels[400:]) for one in (both.frozen, both.folded)
-    )
-    assert after > before + 0.1
-
-
-def test_a_domains_own_images_stay_familiar_under_its_adapters(tinted):
-    model, images, _ = tinted
-    assert (model.predict(images[400:]).familiarity < 0.05).float().mean() <= 0.05
-
-
-@pytest.mark.parametrize(
-    ("case", "is_tried"), [("small", False), ("easy", False), ("mislabelled", True), ("gain", True)]
-)
-def test_by_default_adapters_are_kept_only_where_they_pay(case, is_tried, monkeypatch):
-    trials, train = [], adapting.trained_adapters
-    monkeypatch.setattr(adapting, "trained_adapters", lambda *a: trials.append(1) or train(*a))
-    if case == "gain":  # a random backbone has nothing to gain
-        monkeypatch.setattr(adapting, "shows_gain", lambda *_: True)
-    torch.manual_seed(0)
-    images, labels = colours(499 if case == "small" else 500)
-    labels = (
-        (images[:, 0, -1, -1] > 0.5).long()
-        if case == "easy"
-        else labels[torch.randperm(len(labels))]
-    )
-    samples = Samples(images, labels)
-    architecture = AutoExpert(backbone()).chosen_for(samples).prepare(samples)
-    found = adapting.adapters_for(architecture, samples)
-    assert (len(trials), len(found)) == (is_tried, case == "gain")
-
-
-def test_a_gain_is_fewer_errors_and_more_than_chance():
-    targets = torch.zeros(100, dtype=torch.long)
-
-    def answers(errors, confidence=0.9):
-        true = torch.where(torch.arange(100) < errors, 1 - confidence, confidence)
-        return torch.stack([true, 1 - true], 1)
-
-    assert adapting.shows_gain(answers(20), answers(10), targets)
-    assert not adapting.shows_gain(answers(20), answers(19), targets)
-    assert not adapting.shows_gain(answers(20), answers(18).flip(0), targets)
-    assert not adapting.shows_gain(answers(5, 0.6), answers(5, 0.9), targets)  # only more sure
