@@ -1,4 +1,4 @@
-"""One model with and without its adapters: accuracy, familiarity and the cost of predicting.
+"""One model with and without its adapters: accuracy and familiarity.
 
 DATA is what `tceem bench --stream` takes. The model is saved after each task, and a later run with
 the same --out goes on from there.
@@ -20,8 +20,8 @@ from tceem_avalanche.learning.plain_loop import trained_in_plain_loop
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams.catalogue import stream_specs
 
-#: Predicting is timed on so many images, with so many sets of adapters. So many are strangers.
-TIMED, SETS, STRANGERS = 100, 20, 200
+#: So many images of the next task stand for unknown classes.
+STRANGERS = 200
 
 
 def learned(model: ExpertEnsemble, name: str, samples: Samples) -> ExpertEnsemble:
@@ -32,19 +32,13 @@ def learned(model: ExpertEnsemble, name: str, samples: Samples) -> ExpertEnsembl
     return ExpertEnsemble.of(draft.joined(expert))
 
 
-def with_adapters(model: ExpertEnsemble, copies: int) -> ExpertEnsemble:
-    tasks = tuple(replace(task, adapters=task.adapters * copies) for task in model.tasks)
+def without_adapters(model: ExpertEnsemble) -> ExpertEnsemble:
+    tasks = tuple(replace(task, adapters=()) for task in model.tasks)
     return ExpertEnsemble.of(replace(model.records, tasks=tasks))
 
 
 def percent(flags: torch.Tensor) -> str:
     return f"{100 * flags.float().mean():.1f}"
-
-
-def processor_seconds(model: ExpertEnsemble, images: torch.Tensor) -> float:
-    start = time.process_time()
-    model.predict(images)
-    return time.process_time() - start
 
 
 if __name__ == "__main__":
@@ -69,7 +63,7 @@ if __name__ == "__main__":
         kept = "with" if model.tasks[-1].adapters else "without"
         print(f"{name}: {time.process_time() - start:.0f} CPU seconds, {kept} adapters", flush=True)
 
-    pair, rows = (with_adapters(model, 0), model), []
+    pair, rows = (without_adapters(model), model), []
     for name in list(stream.test)[: len(names) + 1]:
         test = stream.test[name].samples(given.device)
         test = test if name in names else test.at_most(STRANGERS)
@@ -79,10 +73,3 @@ if __name__ == "__main__":
         rows.append([name + ", not learned" * (name not in names), *accuracies, *unfamiliar])
     header = ["Test set", "Accuracy, frozen", "Adapted", "Familiarity < 0.05, frozen", "Adapted"]
     show("%", header, rows)
-
-    sets = sum(len(task.adapters) for task in model.tasks)
-    pair, images = (pair[0], with_adapters(model, -(-SETS // max(1, sets)))), test.inputs[:TIMED]
-    frozen, adapted = torch.tensor(
-        [[processor_seconds(one, images) for one in pair] for _ in range(4)]
-    )[1:].amin(0)
-    print(f"Predicting with {SETS} sets of adapters: {adapted / frozen:.2f} times the frozen time")

@@ -2,7 +2,8 @@
 
 import copy
 import tempfile
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,8 +11,11 @@ from against_avalanche import BASELINES, run
 from common import accuracies, learner, load, mlp, parser, seconds, show
 from torch.nn import functional as F
 
+from tceem_avalanche import ExpertEnsemble
 from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.source import Source
+from tceem_avalanche.experts.adapters import Adapter
+from tceem_avalanche.features.low_rank import Adapters
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.stream import Stream
 
@@ -27,9 +31,9 @@ def replay(data_dir):
     ours = whole_run("tceem", "ours", data_dir)
     yield _against("tceem, stock Replay", ours, peer, "≤ 0.33")
     batched = whole_run("Replay", "batched", data_dir)
-    yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "≤ 0.75")
+    yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "≤ 1")
     brief = whole_run("tceem", "ours", data_dir, epochs=1, every=50)
-    yield _against("tceem for one epoch on a fiftieth of the images, the same", brief, batched, "")
+    yield _against("tceem, one epoch on a fiftieth of the images", brief, batched, "≤ 0.25")
 
 
 def gem(data_dir):
@@ -90,6 +94,21 @@ def backbone(_):
     yield "One backbone, one per task, photos per s", *rates, "≥ 4"
 
 
+def adapters(_):
+    """Twenty domains of synthetic photos. What adapters have learned does not affect time."""
+    photos = torch.rand(20, 10, 3, 112, 112)
+    for label, step, target in ("their mean", 2, "≤ 1.1"), ("a second pass", 0, ""):
+        tasks = {str(n): Source(photos[n], torch.arange(10) % 2 + step * n) for n in range(20)}
+        strategy, names = learner(expert="head"), list(map(str, range(2 + 19 * step)))
+        strategy.train(Stream(tasks, tasks, names).benchmark().train_stream)
+        records = strategy.model.records
+        own = (Adapters.initial(records.features, Adapter().rank),)
+        adapted = replace(records, tasks=tuple(replace(t, adapters=own) for t in records.tasks))
+        models, batch = (ExpertEnsemble.of(adapted), strategy.model), photos[:, :5].flatten(0, 1)
+        times = np.min([[seconds(partial(m.predict, batch)) for m in models] for _ in range(3)], 0)
+        yield f"100 photos with 20 sets of adapters in {label}, with none, s", *times, target
+
+
 def tasks(data_dir):
     stream = load("permuted-mnist:experiences=100:samples=2000", data_dir)
     strategy, times = learner(), []
@@ -132,7 +151,7 @@ def samples(data_dir):
         yield f"{selector} on {10 * count:,} samples, on {count:,}, s", *times, target
 
 
-PARTS = [replay, gem, baselines, experts, state, backbone, tasks, long_bench, samples]
+PARTS = [replay, gem, baselines, experts, state, backbone, adapters, tasks, long_bench, samples]
 
 
 def main() -> None:

@@ -8,8 +8,7 @@ import torch
 from common import learner, load, parser, show
 from sklearn.metrics import roc_auc_score
 
-from tceem_avalanche import metrics, registry
-from tceem_avalanche.formats.onnx.export import export_onnx
+from tceem_avalanche import export_onnx, metrics, registry
 
 
 def joined(stream, name):
@@ -53,6 +52,7 @@ def measure(stream, fashion, seed, out):
     )
     yield "Digits rejected at familiarity 0.01", float(digits.abstained.double().mean())
     yield "Fashion-MNIST rejected at familiarity 0.01", float(clothes.abstained.double().mean())
+    out.mkdir(parents=True, exist_ok=True)
     export_onnx(ensemble, out / "model.onnx")
     session = onnxruntime.InferenceSession(out / "model.onnx")
     found = np.concatenate([session.run(None, {"inputs": x.numpy()})[0] for x in inputs.split(500)])

@@ -3,6 +3,9 @@ import os
 import sys
 from importlib import invalidate_caches
 
+# Before torch loads: a thread that spins while it waits would starve the other test process.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 import pytest
 import torch
 from hypothesis import settings

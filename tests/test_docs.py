@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from toys import run_tceem
 
+from tceem_avalanche import registry
 from tceem_avalanche.bench import Experiment
 from tceem_avalanche.bench.methods import parse_method
 from tceem_avalanche.evaluation.quiet import without_deprecations
@@ -44,7 +44,9 @@ def test_configs_are_valid(tmp_path):
             assert parse_method(text, experiment.training, chosen=point, **own).name
 
 
-def test_the_tutorials_package_installs_and_reaches_a_leaderboard(tmp_path):
+def test_the_tutorials_package_installs_and_reaches_a_leaderboard(
+    tmp_path, cli, monkeypatch, request
+):
     tutorial = (ROOT / "docs/plugins.md").read_text()
     assert all(
         (EXAMPLE / n).read_text() in tutorial for n in ("pyproject.toml", "tceem_diagonal.py")
@@ -54,11 +56,12 @@ def test_the_tutorials_package_installs_and_reaches_a_leaderboard(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *offline, "--target", site, source], check=True
     )
-    assert re.search(
-        r"diagonal +tceem-diagonal 0\.1\.0 +floor", run_tceem("list", PYTHONPATH=site).stdout
-    )
-    assert run_tceem("check-selector", "diagonal", PYTHONPATH=site).returncode == 0
+    monkeypatch.syspath_prepend(site)
+    registry.entries.cache_clear()
+    request.addfinalizer(registry.entries.cache_clear)
+    assert re.search(r"diagonal +tceem-diagonal 0\.1\.0 +floor", cli("list").stdout)
+    assert cli("check-selector", "diagonal").exit_code == 0
     options = "--epochs", 5, "--no-report", "--out", tmp_path
-    done = run_tceem("bench", "--methods", "tceem:diagonal:floor=0.02", *options, PYTHONPATH=site)
+    done = cli("bench", "--methods", "tceem:diagonal:floor=0.02", *options)
     assert "tceem:diagonal:floor=0.02" in done.stdout
     assert pd.read_csv(tmp_path / "results.csv")["routing_error"].item() < 0.4

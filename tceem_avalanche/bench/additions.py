@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tceem_avalanche.bench.own_code import code_digest
 from tceem_avalanche.errors import TceemError
-from tceem_avalanche.streams.importing import imported
+from tceem_avalanche.importing import imported
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,8 @@ from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import MLP, Architecture, NoExpert
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.features.auto import Auto, input_kind
+from tceem_avalanche.importing import imported
 from tceem_avalanche.state import as_needs
-from tceem_avalanche.streams.importing import imported
 from tceem_avalanche.streams.stream import Stream
 from tceem_avalanche.streams.varied import augmented
 

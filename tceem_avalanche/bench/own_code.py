@@ -19,9 +19,9 @@ from tceem_avalanche import options as text_options
 from tceem_avalanche.ensemble.recipe import Part
 from tceem_avalanche.errors import PluginError, TceemError
 from tceem_avalanche.experts.architectures import OwnExpert
+from tceem_avalanche.importing import imported
 from tceem_avalanche.registry import ROLES
 from tceem_avalanche.state import walk
-from tceem_avalanche.streams.importing import imported
 
 #: cloudpickle tags each class that a script defines with a random UUID.
 _CLASS_TAG = re.compile(rb"[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}")

@@ -67,7 +67,7 @@ def check_selector(
 
     selector: Any = name
     if len(names) == 2:
-        from tceem_avalanche.streams.importing import imported
+        from tceem_avalanche.importing import imported
 
         factory = imported(":".join(names), "the selector")
         selector = factory(**options.checked(factory, given, names[1]))

@@ -13,10 +13,10 @@ from tceem_avalanche import options as text_options
 from tceem_avalanche import registry
 from tceem_avalanche.errors import PluginError, TceemError, described, unknown_name
 from tceem_avalanche.formats.names import clean_name
+from tceem_avalanche.importing import imported
 from tceem_avalanche.seeding import seeded
 from tceem_avalanche.streams import livdet
 from tceem_avalanche.streams.foreign import as_stream
-from tceem_avalanche.streams.importing import imported
 from tceem_avalanche.streams.own import own_stream
 from tceem_avalanche.streams.stream import Stream
 from tceem_avalanche.streams.varied import benchmark_of

@@ -32,7 +32,8 @@ BUILT_IN = [
     if found[0].dist.name == "tceem-avalanche"
 ]
 PARTS = [
-    *({"selector": name} for name in BUILT_IN if name != "not-mine"),
+    *({"selector": name} for name in BUILT_IN if name not in ("not-mine", "ranpac")),
+    {"selector": "ranpac:size=100"},
     *(
         {"selector": f"energy:calibration={c}"}
         for c in ("temperature", "isotonic", "affine", "percentile")
