@@ -13,6 +13,7 @@ from tceem_avalanche.baselines.transformers import BATCH, CosineHead
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import fast_products
 from tceem_avalanche.experts.optimizers import optimizer_for
+from tceem_avalanche.experts.training import Training
 
 _SINKHORN_STEPS, _SINKHORN_TOLERANCE = 1000, 1e-6
 
@@ -117,13 +118,14 @@ def transport_plan(cost: Tensor, entropy: float) -> Tensor:
 class DuctTraining(Stepwise):
     """Trains backbone and head, merges the backbone, and then trains the head alone.
 
-    The backbone's rate is `backbone_rate` times the head's, and the last phase has `head_epochs`.
+    The backbone's rate is `backbone_rate` times the head's. The last phase has `head_epochs`; by
+    default the authors' five, or more on a small experience, like every other training.
     """
 
     model: DUCT
     train_epochs: int
 
-    def __init__(self, *, backbone_rate: float, head_epochs: int, **common: Any) -> None:
+    def __init__(self, *, backbone_rate: float, head_epochs: int | None, **common: Any) -> None:
         super().__init__(**common)
         self.backbone_rate, self.head_epochs = backbone_rate, head_epochs
 
@@ -137,7 +139,9 @@ class DuctTraining(Stepwise):
         self.model.merge_backbone()
         self.optimizer.param_groups.pop()
         self.optimizer = optimizer_for(self.model.head, self.optimizer)
-        epochs, self.train_epochs = self.train_epochs, self.head_epochs
+        size, epochs = len(experience.dataset), self.train_epochs
+        usual = Training(least_epochs=5, batch=self.train_mb_size).epochs_for(size)
+        self.train_epochs = usual if self.head_epochs is None else self.head_epochs
         try:
             super()._train_exp(experience, eval_streams, **kwargs)
         finally:

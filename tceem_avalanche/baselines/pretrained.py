@@ -85,7 +85,7 @@ def duct(
     transport: Fraction = 0.25,
     entropy: Positive = 0.1,
     backbone_rate: Positive = 0.01,
-    head_epochs: Index = 5,
+    head_epochs: Index | None = None,
     **common: Any,
 ) -> Any:
     """DUCT: fine-tuned backbones merged into one, and transported heads; for domain-IL."""

@@ -117,3 +117,9 @@ def test_duct_merges_the_changes_from_the_pretrained_weights_and_transports_the_
         found = model(images := inputs_of(stream.test))
         best = cosines(F.normalize(model.network(images)), heads).reshape(-1, 2, 2).max(1)
     np.testing.assert_allclose(found, model.head.scale.item() * best, atol=1e-4)
+
+
+def test_on_a_small_experience_ducts_head_gets_more_epochs_too():
+    seen = Snapshots()
+    fit(duct, pictures().first(1), tiny_vit, [seen], train_epochs=1)
+    assert len(seen.models) == 2 * (1 + 40)
