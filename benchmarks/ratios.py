@@ -16,6 +16,7 @@ from tceem_avalanche.bench import run_experiment
 from tceem_avalanche.data.source import Source
 from tceem_avalanche.experts.adapters import Adapter
 from tceem_avalanche.features.low_rank import Adapters
+from tceem_avalanche.inference.adapted import adapted_backbones
 from tceem_avalanche.state import nbytes
 from tceem_avalanche.streams.stream import Stream
 
@@ -99,12 +100,13 @@ def adapters(_):
     photos = torch.rand(20, 10, 3, 112, 112)
     for label, step, target in ("their mean", 2, "≤ 1.1"), ("a second pass", 0, ""):
         tasks = {str(n): Source(photos[n], torch.arange(10) % 2 + step * n) for n in range(20)}
-        strategy, names = learner(expert="head"), list(map(str, range(2 + 19 * step)))
+        strategy, names = learner(expert="auto"), list(map(str, range(2 + 19 * step)))
         strategy.train(Stream(tasks, tasks, names).benchmark().train_stream)
         records = strategy.model.records
         own = (Adapters.initial(records.features, Adapter().rank),)
         adapted = replace(records, tasks=tuple(replace(t, adapters=own) for t in records.tasks))
         models, batch = (ExpertEnsemble.of(adapted), strategy.model), photos[:, :5].flatten(0, 1)
+        assert adapted_backbones(adapted.tasks), "these records cannot have adapters"
         times = np.min([[seconds(partial(m.predict, batch)) for m in models] for _ in range(3)], 0)
         yield f"100 photos with 20 sets of adapters in {label}, with none, s", *times, target
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
 from tceem_avalanche.baselines.closed_form import NEVER
@@ -14,6 +15,7 @@ from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.devices import fast_products
 from tceem_avalanche.experts.optimizers import optimizer_for
 from tceem_avalanche.experts.training import Training
+from tceem_avalanche.streams.reading import read_samples
 
 _SINKHORN_STEPS, _SINKHORN_TOLERANCE = 1000, 1e-6
 
@@ -25,7 +27,7 @@ class DUCT(StepwiseModel):
     ----------
     network : a `timm_network` that returns pooled features.
     classes : how many the stream has.
-    merge : the share of each experience's change of the weights that the backbone takes.
+    merge : the largest share of each experience's change of the weights that the backbone takes.
     transport : the share of an earlier head that the transported newest head replaces.
     entropy : the regularisation of the transport plan.
     """
@@ -53,9 +55,9 @@ class DUCT(StepwiseModel):
         self.to(samples.device).eval()
         self._merged: Tensor | None = self._weights()
         self._set_weights(self.pretrained)
-        features, classes = samples.map(self._features, BATCH), samples.classes.tolist()
-        self.means.append(torch.stack([features[samples.labels == c].mean(0) for c in classes]))
-        head = CosineHead(features.shape[1], sum(map(len, self.means))).to(samples.device)
+        classes = samples.classes.tolist()
+        self.means.append(self._class_means(samples))
+        head = CosineHead(self.means[-1].shape[1], sum(map(len, self.means))).to(samples.device)
         if self.classes:
             head.weight[: -len(classes)] = self.head.weight
         self.classes.append(classes)
@@ -64,10 +66,14 @@ class DUCT(StepwiseModel):
         return head
 
     @torch.no_grad()
-    def merge_backbone(self) -> None:
-        """Add a share of the fine-tuning's change to the earlier ones', and freeze the result."""
+    def merge_backbone(self, samples: Samples) -> None:
+        """Add a share of the fine-tuning's change to the earlier ones', and freeze the result.
+
+        The share falls with the cosine between the class means before and after that change.
+        """
         assert self._merged is not None
-        self._set_weights(self._merged + self.merge * (self._weights() - self.pretrained))
+        share = self.merge * F.cosine_similarity(self.means[-1], self._class_means(samples)).mean()
+        self._set_weights(self._merged + share * (self._weights() - self.pretrained))
         self._merged = None
         self.network.requires_grad_(False).zero_grad()
 
@@ -86,6 +92,10 @@ class DUCT(StepwiseModel):
         for classes, part in zip(self.classes, parts, strict=True):
             outputs[:, classes] = outputs[:, classes].maximum(part)
         return outputs
+
+    def _class_means(self, samples: Samples) -> Tensor:
+        features = samples.map(self._features, BATCH)
+        return torch.stack([features[samples.labels == c].mean(0) for c in samples.classes])
 
     def _features(self, images: Tensor) -> Tensor:
         with fast_products(images.device):
@@ -136,7 +146,7 @@ class DuctTraining(Stepwise):
 
     def _train_exp(self, experience: Any, eval_streams: Any = None, **kwargs: Any) -> None:
         super()._train_exp(experience, eval_streams, **kwargs)
-        self.model.merge_backbone()
+        self.model.merge_backbone(read_samples(self.adapted_dataset, self.device))
         self.optimizer.param_groups.pop()
         self.optimizer = optimizer_for(self.model.head, self.optimizer)
         size, epochs = len(experience.dataset), self.train_epochs

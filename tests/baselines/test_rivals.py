@@ -104,7 +104,15 @@ def test_duct_merges_the_changes_from_the_pretrained_weights_and_transports_the_
     start = parameters_to_vector(tiny_vit().parameters())
     changes = [parameters_to_vector(m.network.parameters()) - start for m in seen.models]
     assert not changes[0].any() and not changes[4].any() and changes[5].abs().max() > 1e-4
-    merged = start + 0.3 * (changes[1] + changes[5])
+    merged = start
+    for epoch, source in zip((1, 5), stream.train.values(), strict=True):
+        before, after = (
+            network(source.inputs).detach().view(6, 2, -1).mean(0)
+            for network in (tiny_vit().eval(), seen.models[epoch].network)
+        )
+        likeness = 1 - cdist(before, after, "cosine").diagonal().mean()
+        assert likeness < 0.99
+        merged = merged + 0.3 * likeness * changes[epoch]
     torch.testing.assert_close(parameters_to_vector(model.network.parameters()), merged)
     assert torch.equal(changes[6], changes[7])
     assert not torch.equal(seen.models[6].head.weight, seen.models[7].head.weight)
