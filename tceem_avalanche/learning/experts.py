@@ -13,6 +13,7 @@ from tceem_avalanche.experts.architectures import Architecture, OwnExpert
 from tceem_avalanche.experts.modules import freeze, logits_of, suited_to
 from tceem_avalanche.features.base import shared
 from tceem_avalanche.features.low_rank import Adapters
+from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.seeding import seeded
 
 
@@ -23,10 +24,8 @@ class Expert:
     network: nn.Module
     classes: Tensor
     architecture: Architecture | None = None
-    #: On samples that were new to it, if that is known.
-    error: float | None = None
-    #: The network as it stood before it trained on the first of the `folds`, if it ever did so.
-    tested: nn.Module | None = None
+    #: Its logits for the first of the `folds`, from before it trained on that, if they were taken.
+    tested: Tensor | None = None
     #: Trains another like it on the given samples, for an error that can be believed.
     retrain: Callable[[Samples], nn.Module] | None = None
     #: It was trained elsewhere, on other samples than the task's.
@@ -38,9 +37,22 @@ class Expert:
     def is_callers(self) -> bool:
         return self.architecture is None or isinstance(self.architecture, OwnExpert)
 
-    def error_on(self, samples: Samples) -> float:
-        logits = logits_of(self.network, samples)[:, : len(self.classes)]
-        return float((self.classes[logits.argmax(1)] != samples.labels).float().mean())
+    def error_on(self, samples: Samples, logits: Tensor | None = None) -> float:
+        """By these `logits` for the `samples`, or else by the network's."""
+        logits = logits_of(self.network, samples) if logits is None else logits
+        found = self.classes[logits[:, : len(self.classes)].argmax(1)]
+        return float((found != samples.labels).float().mean())
+
+
+@torch.no_grad()
+def tested_on(held_out: Samples, network: nn.Module) -> Tensor | None:
+    """The logits of a `network` that may be in training, and is left as it was."""
+    modes = {module: module.training for module in network.modules()}
+    try:
+        return logits_of(network.eval(), held_out) if len(held_out) else None
+    finally:
+        for module, is_training in modes.items():
+            module.training = is_training
 
 
 def adopted(
@@ -61,7 +73,8 @@ def adopted(
             "Say which class each output stands for, with classes."
         )
     numbers = torch.tensor(classes, device=samples.device)
-    return Expert(network, numbers, architecture, tested=network, is_adopted=True)
+    tested = tested_on(first_fold(samples)[1], network)
+    return Expert(network, numbers, architecture, tested, is_adopted=True)
 
 
 def prepared(

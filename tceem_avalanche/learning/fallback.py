@@ -40,17 +40,16 @@ def fit_fallback(
     """None where the selector's `error` is so low that no expert could be plainly better."""
     if len(view.classes) > 1 and not is_plainly_worse(error or 0.0, 0.0, math.inf):
         return None
-    rest, held_out = first_fold(view if expert.tested else view.at_most(_TRIAL_ROWS))
+    rest, held_out = first_fold(view.at_most(_TRIAL_ROWS) if expert.tested is None else view)
 
     def beats(candidate: Expert) -> bool:
-        return is_plainly_worse(error or 0.0, candidate.error_on(held_out), len(held_out))
+        own = candidate.error_on(held_out, candidate.tested)
+        return is_plainly_worse(error or 0.0, own, len(held_out))
 
-    is_needed = False
-    if len(held_out) and expert.tested:
-        is_needed = not expert.is_adopted and beats(replace(expert, network=expert.tested))
-    elif len(held_out) and expert.retrain and beats(expert):
+    is_needed = len(held_out) > 0 and not expert.is_adopted and beats(expert)
+    if is_needed and expert.tested is None:
         # The expert has trained on these, so a second one must confirm it.
-        is_needed = beats(Expert(expert.retrain(rest), rest.classes))
+        is_needed = bool(expert.retrain and beats(Expert(expert.retrain(rest), rest.classes)))
     own = fit_selector(replace(records, routing=PerTask(Activations())), view, None)
     assert own.fitted.in_domain is not None
     return Fallback(own.fitted.in_domain, own.calibration, is_needed)

@@ -26,6 +26,7 @@ from tceem_avalanche.formats.tables.table_format import TableFormat
 from tceem_avalanche.inference.adapted import AdaptedBackbone
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.learning.fallback import fit_fallback, is_unknown
+from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.learning.selector_fit import fit_selector
 from tceem_avalanche.learning.trial import measured
 from tceem_avalanche.readout import Statistics
@@ -77,7 +78,9 @@ def with_task(
     with seeded(seed, name, "selector"):
         frozen = adaptable_backbone(expert.architecture) if expert.adapters else None
         backbones = [AdaptedBackbone(frozen, expert.adapters)] if frozen else []
-        selector = fit_selector(records, view, expert.error, backbones)
+        tested = expert.tested
+        own_error = None if tested is None else expert.error_on(first_fold(view)[1], tested)
+        selector = fit_selector(records, view, own_error, backbones)
     with seeded(seed, name, "fallback"):
         error = selector.calibration.error
         fallback = fit_fallback(records, view, expert, error) if may_give_way else None
@@ -115,8 +118,8 @@ def with_task(
         input_shape=records.input_shape if records.tasks else samples.shape,
         input_dtype=str(samples.first.dtype).removeprefix("torch."),
     )
-    if expert.tested is not None:
-        task = measured(records, task, view, expert.tested, selector.trial)
+    if tested is not None:
+        task = measured(records, task, view, tested, selector.trial)
     return records.extended(replace(task, expert_share=1.0) if expert.is_adopted else task)
 
 

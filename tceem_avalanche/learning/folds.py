@@ -35,6 +35,11 @@ def first_fold[S: Samples](samples: S) -> tuple[S, S]:
     return next(folds(samples), (samples, samples.subset(torch.arange(0))))
 
 
+def late_epochs(epochs: int) -> int:
+    """An expert is tested on the first fold, and then trains on it too for so many last epochs."""
+    return epochs // 4 or min(1, epochs - 1)
+
+
 def _dealt(labels: Tensor, groups: Tensor | None) -> Tensor:
     """A fold for each row. Each class's groups are dealt out in turn, and stay whole."""
     # If each class is one subject, that subject's new inputs are all that can be foreseen.

@@ -1,14 +1,10 @@
 """How `learn` trains an expert, with no Avalanche."""
 
-import copy
-from dataclasses import replace
-
 from tceem_avalanche.experts.loop import Loop
-from tceem_avalanche.experts.modules import freeze
 from tceem_avalanche.experts.training import Training
 from tceem_avalanche.learning.draft import Draft
-from tceem_avalanche.learning.experts import Expert
-from tceem_avalanche.learning.folds import first_fold
+from tceem_avalanche.learning.experts import Expert, tested_on
+from tceem_avalanche.learning.folds import first_fold, late_epochs
 
 
 def trained_in_plain_loop(draft: Draft, given: Training) -> Expert:
@@ -18,12 +14,8 @@ def trained_in_plain_loop(draft: Draft, given: Training) -> Expert:
     objective = draft.base.objective
     loop = Loop(network, draft.classes, training.make_optimizer, training.batch, objective)
     epochs = training.epochs_for(len(samples))
-    late = epochs // 4 or min(1, epochs - 1)
+    late = late_epochs(epochs)
     loop.run(rest, epochs - late)
-    expert = Expert(network, draft.classes, draft.architecture)
-    if len(held_out):
-        backbone = draft.architecture and draft.architecture.features
-        tested = freeze(copy.deepcopy(network, {id(backbone): backbone}))
-        expert = replace(expert, error=expert.error_on(held_out), tested=tested)
+    tested = tested_on(held_out, network)
     loop.run(samples if late else held_out, late or 1)
-    return expert
+    return Expert(network, draft.classes, draft.architecture, tested)

@@ -21,7 +21,7 @@ def boosted(architecture: Trees, samples: Samples) -> Expert:
         forest = grown(samples, None, **settings | {"max_iter": max(1, len(tested.roots))})
     # Trees that stop early, before they learn the noise, are less sure than they are right.
     targets = torch.searchsorted(samples.classes, held_out.labels)
-    temperature = best_temperature([logits_of(tested, held_out)], [targets], 1.0, held_out.weights)
-    for trees in {forest, tested}:
-        trees.values, trees.offsets = trees.values / temperature, trees.offsets / temperature
-    return Expert(forest, samples.classes, architecture, tested=tested)
+    logits = logits_of(tested, held_out)
+    temperature = best_temperature([logits], [targets], 1.0, held_out.weights)
+    forest.values, forest.offsets = forest.values / temperature, forest.offsets / temperature
+    return Expert(forest, samples.classes, architecture, logits / temperature)

@@ -4,17 +4,16 @@ import math
 from dataclasses import replace
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.experts.modules import logits_of
 from tceem_avalanche.inference.batch import Batch
 from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.inference.mean import heard
-from tceem_avalanche.inference.predicting import predict
+from tceem_avalanche.inference.predicting import answered
 from tceem_avalanche.learning.folds import first_fold
 from tceem_avalanche.readout import Statistics
 from tceem_avalanche.selectors.score_maps import best_temperature
@@ -23,16 +22,25 @@ from tceem_avalanche.selectors.view import View
 _LEAST = 1e-6
 
 
-def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, trial: Fitted) -> Task:
+class _Tested(Batch):
+    """Held-out samples before one record, whose expert has given its `logits` for them already."""
+
+    def __init__(self, records: TaskSet, samples: View, logits: Tensor) -> None:
+        super().__init__(records, derived(records), samples.unlabelled())
+        self.logits = logits
+
+    def expert_logits(self, wanted: Tensor) -> dict[int, Tensor]:
+        return {0: self.logits * wanted}
+
+
+def measured(records: TaskSet, task: Task, samples: View, logits: Tensor, trial: Fitted) -> Task:
     """`task` with its held-out figures, from a twin that has not seen the first fold.
 
-    The twin answers alone, so the figures depend on no other task. `expert` and `trial` are its
-    expert and its selector.
+    The twin answers alone, so the figures depend on no other task. `logits` are its expert's for
+    that fold, and `trial` is its selector.
     """
-    rest, held_out = first_fold(samples)
-    if not len(held_out):
-        return task
-    twin = replace(task, expert=expert, in_domain=trial.in_domain)
+    (rest, held_out), logits = first_fold(samples), logits[:, : len(task.classes)]
+    twin = replace(task, in_domain=trial.in_domain)
     if task.statistics and rest is not samples:
         name, columns, _ = task.statistics[0]
         kept = Statistics(rest.features, rest.labels, rest.groups)
@@ -41,20 +49,20 @@ def measured(records: TaskSet, task: Task, samples: View, expert: nn.Module, tri
     # A pooled selector holds other tasks too, and tuned features have seen the held-out samples.
     is_tuned = task.extractor is not None and not records.features.is_fixed
     if is_tuned or not records.routing.per_task:
-        found = task.classes[logits_of(expert, held_out)[:, : len(task.classes)].argmax(1)]
+        found = task.classes[logits.argmax(1)]
     elif (parts := derived(alone)).has_readout:
-        batch = Batch(alone, parts, held_out.unlabelled())
+        batch = _Tested(alone, held_out, logits)
         others, experts, usual = heard(batch, torch.ones_like(batch.scores))
         targets = torch.searchsorted(parts.classes, held_out.labels.contiguous())
         # Alone, a record knows less than it will among others. So it may only sharpen the mean.
-        logits, weights = others.clamp_min(_LEAST).log(), held_out.weights
-        temperature = min(1.0, best_temperature([logits], [targets], 1.0, weights))
-        others = (logits / temperature).softmax(1)
+        logs, weights = others.clamp_min(_LEAST).log(), held_out.weights
+        temperature = min(1.0, best_temperature([logs], [targets], 1.0, weights))
+        others = (logs / temperature).softmax(1)
         share = expert_share(experts, others, targets, float(usual[0]), weights)
         task = replace(task, expert_share=share, temperature=temperature)
         found = parts.classes[others.lerp(experts, share).argmax(1)]
     else:
-        found = predict(alone, held_out).labels
+        found = answered(_Tested(alone, held_out, logits)).labels
     accuracy = float((found == held_out.labels).float().mean())
     return replace(task, held_out=len(held_out), held_out_accuracy=accuracy)
 

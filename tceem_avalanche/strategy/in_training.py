@@ -1,22 +1,26 @@
 """A task while its expert is in Avalanche's loop."""
 
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor, nn
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.task_set import TaskSet
-from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.learning.draft import Draft
 from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.strategy.late_join import LateJoin
 
 
 class InTraining(Draft):
     """All that the strategy holds of the current experience. It is dropped when that ends."""
 
-    #: Where the features of the samples are kept, and what watches the expert's first epoch.
+    #: Where the features of the samples are kept.
     cache: Cache
-    first_pass: FirstPass
+    #: The samples' dataset, the strategy's own loader of it, and what holds some of them back.
+    dataset: Any
+    own_loader: Any = None
+    late_join: LateJoin | None = None
     #: Whether the loader delivers the backbone's features in place of the inputs.
     on_features = False
     #: The expert's own outputs for the current batch, and then the trained expert.

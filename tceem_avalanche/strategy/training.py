@@ -25,7 +25,6 @@ from tceem_avalanche.ensemble.recipe import Spec
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import as_expert_factory
-from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import Head, as_one, ready_to_train
 from tceem_avalanche.experts.objectives import Objective
@@ -39,9 +38,10 @@ from tceem_avalanche.selectors.base import Scorer
 from tceem_avalanche.strategy import plugin_rules
 from tceem_avalanche.strategy.answering import Answering
 from tceem_avalanche.strategy.in_training import InTraining
+from tceem_avalanche.strategy.late_join import LateJoin, early_rows
 from tceem_avalanche.strategy.online import Gathered, origin_of
 from tceem_avalanche.streams import naming
-from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, source_of
+from tceem_avalanche.streams.loading import batched, fit_for_batch_norm, source_of, unbatched
 from tceem_avalanche.streams.reading import read_samples
 
 
@@ -208,8 +208,7 @@ class TaskConditionedEnsemble(Answering):
         if base.holds(name, digest) or draft.is_served([*filter(None, [self.precondition])]):
             self.skipped += [name] * (name not in self.skipped)
         else:
-            draft.cache, draft.first_pass = cache, FirstPass(len(samples))
-            self.draft = draft
+            self.draft, draft.cache, draft.dataset = draft, cache, self.adapted_dataset
             self._prepare(draft)
 
     def _prepare(self, draft: InTraining) -> None:
@@ -239,24 +238,42 @@ class TaskConditionedEnsemble(Answering):
         return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs))
 
     def _run_loop(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
-        dataset = self.adapted_dataset
         trained: list[Any] = []
+        size, is_own = len(self.adapted_dataset), unbatched(self.dataloader) is draft.own_loader
         for member in range(self.members):
             if member:
                 self._new_learner(draft)
             if self.members > 1:
-                drawn = torch.randint(len(dataset), (len(dataset),))
-                self.adapted_dataset = dataset.subset(drawn.tolist())
-                self.make_train_dataloader(**kwargs)
-            self._speed_up_loader(draft)
+                self.dataloader = self._loader_of(torch.randint(size, (size,)).tolist(), **kwargs)
+            self.dataloader = self._sped_up(self.dataloader, draft)
+            if is_own and self.members == 1 and self.train_epochs > 1:
+                early = self._sped_up(self._loader_of(early_rows(draft.samples), **kwargs), draft)
+                draft.late_join = LateJoin(draft.samples, self.train_epochs, self.dataloader, early)
             if self.optimizer is not None:
                 super()._train_exp(self.experience, eval_streams, **kwargs)
             trained.append(self.model.learner)
-        self.adapted_dataset = dataset
-        # A bootstrap sample repeats rows, which are then not new to the expert.
-        error = draft.first_pass.error if self.members == 1 else None
+        tested = draft.late_join.tested(trained[0]) if draft.late_join else None
         retrain = partial(self._retrained, draft.outputs)
-        return Expert(as_one(trained), draft.classes, draft.architecture, error, retrain=retrain)
+        return Expert(as_one(trained), draft.classes, draft.architecture, tested, retrain)
+
+    def make_train_dataloader(self, *args: Any, **kwargs: Any) -> None:
+        super().make_train_dataloader(*args, **kwargs)
+        if (draft := self.draft) is not None and self.adapted_dataset is draft.dataset:
+            draft.own_loader = self.dataloader
+
+    def _loader_of(self, rows: list[int], **kwargs: Any) -> Any:
+        dataset, loader = self.adapted_dataset, self.dataloader
+        self.adapted_dataset = dataset.subset(rows)
+        self.make_train_dataloader(**kwargs)
+        made, self.adapted_dataset, self.dataloader = self.dataloader, dataset, loader
+        return made
+
+    def training_epoch(self, **kwargs: Any) -> None:
+        late_join, loader = self.draft and self.draft.late_join, self.dataloader
+        if late_join and self.model.learner is not None:
+            self.dataloader = late_join.next_loader(loader, self.model.learner)
+        super().training_epoch(**kwargs)
+        self.dataloader = loader
 
     def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
         """A trial expert, trained alike but out of the plugins' sight."""
@@ -271,20 +288,15 @@ class TaskConditionedEnsemble(Answering):
         )
         return expert
 
-    def _after_forward(self, **kwargs: Any) -> None:
-        if self.draft is not None:
-            self.draft.first_pass.see(self.mb_output, self.mb_y)
-        super()._after_forward(**kwargs)
-
-    def _speed_up_loader(self, draft: InTraining) -> None:
+    def _sped_up(self, loader: Any, draft: InTraining) -> Any:
         learner: Any = self.model.learner
-        loader = fast = self.dataloader
+        fast = loader = unbatched(loader)
         if isinstance(learner, Head) and draft.base.objective is None:
             # The frozen features are computed once, and stand in for the inputs.
             device, backbone = self.device, learner.backbone
             fast = batched(loader, lambda s: s.samples(device, draft.cache).features_of(backbone))
         draft.on_features = fast is not loader
-        self.dataloader = fit_for_batch_norm(batched(fast), learner)
+        return fit_for_batch_norm(batched(fast), learner)
 
     def _after_training_exp(self, **kwargs: Any) -> None:
         if (draft := self.draft) is not None:

@@ -166,6 +166,12 @@ def batched(
     return _Augmenting(fast, augment, device) if augment else fast
 
 
+def unbatched(loader: Any) -> Any:
+    """The loader for which this module's own stands in."""
+    is_ours = isinstance(loader, _Gathering | _Augmenting | _WithoutSingles)
+    return unbatched(loader.loader) if is_ours else loader
+
+
 def _is_plain(loader: Any) -> bool:
     """Whether the batches are stacked inputs, labels and task labels, and nothing else."""
     return (
