@@ -10,6 +10,9 @@ RESERVE = 0.015
 #: Every variance is raised by this share of their mean.
 VARIANCE_FLOOR = 0.03
 
+#: A large task's summary and in-domain model see so many samples a class, on average. A cluster
+#: keeps so many directions. `benchmarks/summary_size.py` shows what more of either would gain.
+CLASS_ROWS, CLUSTER_RANK = 2000, 8
 #: A cluster's own scatter counts against the pooled covariance as that of this many samples.
 CLUSTER_PRIOR = 50.0
 #: The degrees of freedom of a cluster's Student-t density.

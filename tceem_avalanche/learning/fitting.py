@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tceem_avalanche import defaults
 from tceem_avalanche.data.concealing import LEAST_ROWS, concealed
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.ensemble.missing import tamed
@@ -42,8 +43,6 @@ _FREE_NUMBERS, _SPARSITY = 1000, 100
 _FITTED_ONCE = 10_000
 #: More rows of a table than this would not improve its summaries.
 _TABLE_ROWS = 40_000
-#: Other samples are thinned where the classes have more than this on average.
-_CLASS_ROWS = 4000
 
 
 @torch.no_grad()
@@ -178,7 +177,8 @@ def _summarised(samples: Samples, extractor: Features | None, has_features: bool
         some = some.with_inputs(tamed(some.inputs), Samples(some.as_given.inputs))
         some.held_out = tested and tested.with_inputs(tested.inputs, tested.as_given)
         return some
-    if tested is None or (some := samples.at_most(_CLASS_ROWS * len(samples.classes))) is samples:
+    some = samples.at_most(defaults.CLASS_ROWS * len(samples.classes))
+    if tested is None or some is samples:
         return samples
     if not has_features:
         some, tested = some.detached(), tested.detached()

@@ -1,11 +1,9 @@
 """Measuring a record on samples that it has not learned from."""
 
-import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task import Task
@@ -20,6 +18,8 @@ from tceem_avalanche.selectors.score_maps import best_temperature
 from tceem_avalanche.selectors.view import View
 
 _LEAST = 1e-6
+#: So many shares from 0 to 1 are tried.
+_STEPS = 200
 
 
 class _Tested(Batch):
@@ -70,14 +70,14 @@ def measured(records: TaskSet, task: Task, samples: View, logits: Tensor, trial:
 def expert_share(
     experts: Tensor, others: Tensor, targets: Tensor, usual: float, weights: Tensor | None = None
 ) -> float:
-    """The probability that `experts` are the better opinion, from the prior probability `usual`.
+    """The expected share of `experts` in a mixture with `others`, given the held-out samples.
 
-    This is Bayesian model averaging: each nat of loss that the expert saves on the held-out
-    samples, whose columns are `targets`, multiplies its odds by e. One standard error is taken
-    off, so that an odd sample decides nothing.
+    Their columns are `targets`. Before any sample, all ways to weigh the opinions are equally
+    likely, which gives the experts the share `usual` on average.
     """
-    ratios = experts.clamp_min(_LEAST) / others.clamp_min(_LEAST)
-    saved = ratios.gather(1, targets[:, None])[:, 0].log()
-    saved = saved if weights is None else saved * weights / weights.mean()
-    evidence = F.softshrink(saved.sum(), float(saved.std(correction=0)) * len(saved) ** 0.5)
-    return float((evidence + math.log(usual / (1 - usual))).sigmoid())
+    shares = (torch.arange(_STEPS, device=targets.device) + 0.5) / _STEPS
+    own, rest = (p.gather(1, targets[:, None]).clamp_min(_LEAST) for p in (experts, others))
+    logs = rest.lerp(own, shares).log()
+    logs = logs if weights is None else logs * (weights / weights.mean())[:, None]
+    prior = (1 / usual - 2) * (1 - shares).log()  # the density of Beta(1, 1 / usual - 1)
+    return float((prior + logs.sum(0)).softmax(0) @ shares)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from tceem_avalanche import defaults
 from tceem_avalanche.data.concealing import LEAST_ROWS, row_marks
 from tceem_avalanche.devices import product
 from tceem_avalanche.readout.algebra import evened, folded, squared_gaps
@@ -14,7 +15,7 @@ from tceem_avalanche.state import Component, convert_tensors
 #: The clusters keep about this many numbers at most, or one mean a class if that is more.
 NUMBERS = 2**21
 ROWS_PER_CLUSTER, MOST_CLUSTERS = 10, 48
-RANK, SHARED_RANK = 16, 96
+SHARED_RANK = 96
 #: Clusters are sought in so many leading directions. Other estimates use so many rows.
 _CLUSTERED_WIDTH, _SAMPLE, _TRIAL_ROWS = 48, 1500, 500
 _FEW_VIEWS = 20
@@ -83,12 +84,12 @@ class Statistics(Component):
         classes = [by_label[position] for position in positions]
 
         vectors, identities = NUMBERS // rows.shape[1], _identities(rows, groups)
-        most = min(MOST_CLUSTERS, vectors // ((RANK + 1) * len(classes)))
+        most = min(MOST_CLUSTERS, vectors // ((defaults.CLUSTER_RANK + 1) * len(classes)))
         found = [clusters_of(rows, members, identities, most, generator) for members in classes]
         clusters = [members for of_class in found for members in of_class]
         self.classes = positions.repeat_interleave(torch.tensor([len(own) for own in found]))
         self.counts = torch.tensor([len(members) for members in clusters])
-        rank = min(RANK, rows.shape[1], max(0, vectors // len(clusters) - 1))
+        rank = min(defaults.CLUSTER_RANK, rows.shape[1], max(0, vectors // len(clusters) - 1))
         self.ranks = (self.counts // 2).clamp_max(rank) * (self.counts >= LEAST_ROWS)
 
         means, directions, rest = [], [], []

@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.datasets import load_digits
 
-from tceem_avalanche import ExpertEnsemble, learn
+from tceem_avalanche import ExpertEnsemble, defaults, learn
 from tceem_avalanche.features.oriented import SecondOrder
 from tceem_avalanche.learning import fitting
 from tceem_avalanche.learning.trial import expert_share
@@ -17,14 +17,13 @@ def sure(*probabilities):
     return torch.stack([first, 1 - first], 1)
 
 
-def test_the_experts_odds_grow_with_the_loss_that_it_saves_beyond_a_standard_error():
-    undecided, truth = sure(*[0.5] * 4), torch.zeros(4, dtype=torch.long)
-    # It doubles the likelihood of each of four samples: the odds go from 1/4 to 16/4.
-    assert expert_share(sure(1.0, 1, 1, 1), undecided, truth, 0.2) == pytest.approx(0.8)
-    # On one sample of four it saves log 2, with a standard error of √3/2 of that.
-    odds = 2 ** (1 - 3**0.5 / 2) / 4
-    found = expert_share(sure(1, 0.5, 0.5, 0.5), undecided, truth, 0.2)
-    assert found == pytest.approx(odds / (1 + odds))
+@pytest.mark.parametrize(("wins", "losses"), [(0, 0), (3, 1), (0, 20), (95, 5)])
+def test_the_experts_share_is_the_mean_of_a_beta_distribution(wins, losses):
+    """On each sample one side is sure and right, and the other sure and wrong, or both agree."""
+    right = [1.0] * wins + [0.0] * losses
+    experts, others = sure(*right, 0.7), sure(*(1 - one for one in right), 0.7)
+    found = expert_share(experts, others, torch.zeros(len(experts), dtype=torch.long), 0.2)
+    assert found == pytest.approx((1 + wins) / (5 + wins + losses), abs=1e-3)
 
 
 def test_confidence_is_true_on_a_table_of_yes_and_no():
@@ -59,7 +58,7 @@ def test_a_domain_fits_its_selector_once_and_once_for_each_fold(monkeypatch):
 
 def test_of_large_classes_only_a_part_passes_the_features(monkeypatch):
     monkeypatch.setattr(fitting, "_FITTED_ONCE", 500)
-    monkeypatch.setattr(fitting, "_CLASS_ROWS", 150)
+    monkeypatch.setattr(defaults, "CLASS_ROWS", 150)
     rows, describe = [], SecondOrder.__call__
     monkeypatch.setattr(SecondOrder, "__call__", lambda f, x: rows.append(len(x)) or describe(f, x))
     digits = load_digits()
