@@ -13,6 +13,7 @@ from torchvision import transforms
 
 from tceem_avalanche import TaskConditionedEnsemble
 from tceem_avalanche.evaluation.quiet import quiet_evaluator, without_deprecations
+from tceem_avalanche.experts.optimizers import without_denormals
 from tceem_avalanche.streams import BatchedLoading
 from tceem_avalanche.streams.catalogue import data_folder
 
@@ -42,10 +43,11 @@ def make_strategy(name, is_batched, **common):
     if name == "tceem":
         return TaskConditionedEnsemble(expert=mlp, **common)
     (optimizer, rate, settings), model = BASELINES[name], mlp(2)
+    # On our stream it also gets the faster optimizer that our experts have.
+    optimizer = optimizer(model.parameters(), rate, fused=is_batched or None)
     strategy = getattr(training, name)(
         model=model,
-        # On our stream it also gets the fused optimizer that our experts have.
-        optimizer=optimizer(model.parameters(), rate, fused=is_batched or None),
+        optimizer=without_denormals(optimizer) if is_batched else optimizer,
         criterion=nn.CrossEntropyLoss(),
         **settings,
         **common,

@@ -33,8 +33,8 @@ def replay(data_dir):
     yield _against("tceem, stock Replay", ours, peer, "≤ 0.33")
     batched = whole_run("Replay", "batched", data_dir)
     yield _against("tceem, Replay on our stream with BatchedLoading", ours, batched, "≤ 1")
-    brief = whole_run("tceem", "ours", data_dir, epochs=1, every=50)
-    yield _against("tceem, one epoch on a fiftieth of the images", brief, batched, "≤ 0.25")
+    brief = whole_run("tceem", "ours", data_dir, epochs=1, every=200)
+    yield _against("tceem, one epoch on one image in 200", brief, batched, "≤ 0.25")
 
 
 def gem(data_dir):

@@ -29,6 +29,7 @@ from tceem_avalanche.experts.modules import (
     reading_floats,
     reads_floats,
 )
+from tceem_avalanche.experts.optimizers import without_denormals
 from tceem_avalanche.experts.top_blocks import TopBlocks
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
@@ -38,6 +39,8 @@ from tceem_avalanche.selectors.merged import Merged
 RECIPES = ("statistics", "paper")
 _STEPS = 1000
 _BATCH = 64
+#: Each drawn input is trained on so often, since drawing and labelling it cost as much as a step.
+_USES = 4
 _TREE_ROWS = 20_000
 
 
@@ -224,7 +227,7 @@ def _distil(
     if recipe != "paper" and (layers := input_layers(student)):
         drawn = torch.cat([sketch.sample(4 * _BATCH) for task in tasks for sketch in task.sketches])
         layers[0].suit(drawn, is_table=len(shape) == 1)
-    optimizer = torch.optim.Adam(student.parameters(), lr=1e-3, fused=True)
+    optimizer = without_denormals(torch.optim.Adam(student.parameters(), lr=1e-3, fused=True))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
     lessons = [
         _lessons(task, teacher, classes, shape, recipe)
@@ -251,5 +254,5 @@ def _lessons(
             drawn = torch.cat([s.sample(each) for s in task.sketches]).view(-1, *shape)
         own = teacher(drawn)[:, : len(task.classes)].softmax(1)
         targets = own @ (task.classes[:, None] == classes).float()
-        for start in range(at_once):
+        for start in [*range(at_once)] * _USES:
             yield drawn[start::at_once], targets[start::at_once]

@@ -43,10 +43,13 @@ class Training(BaseModel):
         return self.epochs or max(self.least_epochs, min(_MOST_EPOCHS, -(-_LEAST_STEPS // steps)))
 
     def make_optimizer(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
-        import torch  # only here, so that a config's mistakes are found without it
+        # Only here, so that a config's mistakes are found without torch.
+        import torch
+
+        from tceem_avalanche.experts.optimizers import without_denormals
 
         decay: Any = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
         if self.optimizer == "sgd":
-            return torch.optim.SGD(parameters, self.lr, self.momentum, **decay)
+            return without_denormals(torch.optim.SGD(parameters, self.lr, self.momentum, **decay))
         kind = torch.optim.Adam if self.optimizer == "adam" else torch.optim.AdamW
-        return kind(parameters, self.lr, fused=True, **decay)
+        return without_denormals(kind(parameters, self.lr, fused=True, **decay))

@@ -83,7 +83,7 @@ class _Gathering:
         self.loader, self.columns = loader, columns
         self.is_in_memory = all(isinstance(table, Tensor) for table in tables)
         self.inputs: Callable[[Tensor], Tensor] = lambda rows: _rows(tables, places[rows])
-        if self.is_in_memory:
+        if self.is_in_memory and len(tables) > 1:
             self.inputs = partial(_take, _rows(tables, places))
 
     def __len__(self) -> int:
@@ -197,8 +197,8 @@ def _take(table: Any, rows: Tensor) -> Tensor:
 
 def _rows(tables: list[Any], places: Tensor) -> Tensor:
     """The inputs at `places` of the `tables` laid end to end."""
-    if isinstance(tables[0], Tensor) and torch.equal(places, torch.arange(len(tables[0]))):
-        return tables[0]
+    if len(tables) == 1:
+        return _take(tables[0], places)
     result, start = None, 0
     for table in tables:
         if (inside := (places >= start) & (places < start + len(table))).any():
