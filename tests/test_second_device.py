@@ -20,7 +20,7 @@ def plain(parameters):
 
 cases = [
     (split_digits().first(2), {"precondition": AccuracyAtLeast(1)}),
-    (blobs(class_il=True), {}),
+    (blobs(class_il=True), {"train_epochs": 2}),
     (blobs(12, size=8), {"selector": "subspace"}),
     *((blobs(2), {"selector": name}) for name in ["lof", "kmeans", "ridge", "fecam"]),
     (blobs(2), {"selector": "energy:calibration=isotonic", "objective": "gamblers"}),

@@ -26,6 +26,8 @@ class Expert:
     architecture: Architecture | None = None
     #: Its logits for the first of the `folds`, from before it trained on that, if they were taken.
     tested: Tensor | None = None
+    #: Where they were not: its error on samples that were new to it, if that is known.
+    error: float | None = None
     #: Trains another like it on the given samples, for an error that can be believed.
     retrain: Callable[[Samples], nn.Module] | None = None
     #: It was trained elsewhere, on other samples than the task's.

@@ -78,7 +78,7 @@ def with_task(
         frozen = adaptable_backbone(expert.architecture) if expert.adapters else None
         backbones = [AdaptedBackbone(frozen, expert.adapters)] if frozen else []
         tested = expert.tested
-        own_error = None if tested is None else expert.error_on(first_fold(view)[1], tested)
+        own_error = expert.error if tested is None else expert.error_on(first_fold(view)[1], tested)
         selector = fit_selector(records, view, own_error, backbones)
     with seeded(seed, name, "fallback"):
         error = selector.calibration.error

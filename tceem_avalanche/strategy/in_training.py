@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from tceem_avalanche.data.cache import Cache
 from tceem_avalanche.ensemble.task_set import TaskSet
+from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.learning.draft import Draft
 from tceem_avalanche.learning.experts import Expert
 from tceem_avalanche.strategy.late_join import LateJoin
@@ -21,6 +22,8 @@ class InTraining(Draft):
     dataset: Any
     own_loader: Any = None
     late_join: LateJoin | None = None
+    #: Where none can be held back: what watches the expert's first epoch.
+    first_pass: FirstPass | None = None
     #: Whether the loader delivers the backbone's features in place of the inputs.
     on_features = False
     #: The expert's own outputs for the current batch, and then the trained expert.

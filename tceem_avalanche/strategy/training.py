@@ -25,6 +25,7 @@ from tceem_avalanche.ensemble.recipe import Spec
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import as_expert_factory
+from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.experts.loop import Loop
 from tceem_avalanche.experts.modules import Head, as_one, ready_to_train
 from tceem_avalanche.experts.objectives import Objective
@@ -249,12 +250,15 @@ class TaskConditionedEnsemble(Answering):
             if is_own and self.members == 1 and self.train_epochs > 1:
                 early = self._sped_up(self._loader_of(early_rows(draft.samples), **kwargs), draft)
                 draft.late_join = LateJoin(draft.samples, self.train_epochs, self.dataloader, early)
+            elif self.members == 1:  # a bootstrap sample repeats rows, which are then not new
+                draft.first_pass = FirstPass(len(draft.samples))
             if self.optimizer is not None:
                 super()._train_exp(self.experience, eval_streams, **kwargs)
             trained.append(self.model.learner)
         tested = draft.late_join.tested(trained[0]) if draft.late_join else None
+        error = draft.first_pass.error if draft.first_pass else None
         retrain = partial(self._retrained, draft.outputs)
-        return Expert(as_one(trained), draft.classes, draft.architecture, tested, retrain)
+        return Expert(as_one(trained), draft.classes, draft.architecture, tested, error, retrain)
 
     def make_train_dataloader(self, *args: Any, **kwargs: Any) -> None:
         super().make_train_dataloader(*args, **kwargs)
@@ -287,6 +291,11 @@ class TaskConditionedEnsemble(Answering):
             samples, self.train_epochs
         )
         return expert
+
+    def _after_forward(self, **kwargs: Any) -> None:
+        if self.draft is not None and self.draft.first_pass:
+            self.draft.first_pass.see(self.mb_output, self.mb_y)
+        super()._after_forward(**kwargs)
 
     def _sped_up(self, loader: Any, draft: InTraining) -> Any:
         learner: Any = self.model.learner

@@ -12,7 +12,7 @@ from avalanche.core import SupervisedPlugin
 from avalanche.training import Naive
 from distributed import LocalCluster
 from torch import nn
-from toys import run_tceem, tceem_command
+from toys import tceem_command
 
 from tceem_avalanche import TceemError
 from tceem_avalanche.bench import executors, run_experiment
@@ -177,9 +177,9 @@ def test_controls_and_loggers(tmp_path):
     assert list(logs.glob("tensorboard/events*"))
 
 
-def test_a_failing_method_does_not_stop_the_others(tmp_path):
-    done = run_tceem("bench", "--methods", "direct:lof,naive", "--epochs", 1, "--out", tmp_path)
-    assert done.returncode == 1 and "Traceback" not in done.stderr
+def test_a_failing_method_does_not_stop_the_others(cli, tmp_path):
+    done = cli("bench", "--methods", "direct:lof,naive", "--epochs", 1, "--out", tmp_path)
+    assert done.exit_code == 1 and "Traceback" not in done.stderr
     assert "needs a selector with class_scores" in done.stderr and "naive" in done.stdout
     assert pd.read_csv(tmp_path / "results.csv")["accuracy"].notna().tolist() == [False, True]
     assert "Failed runs" in (tmp_path / "report.html").read_text()

@@ -75,7 +75,7 @@ def test_the_smooth_opinions_lead_on_a_slanted_border():
     table = pd.DataFrame(rows).assign(label=np.where(rows.sum(1) > 0, "high", "low"))
     table.iloc[3, 0] = -9999
     model = learned(table[:1000])
-    assert model.tasks[0].expert_share < 0.01 and accuracy(model, table[1000:]) > 0.94
+    assert model.tasks[0].expert_share < 0.05 and accuracy(model, table[1000:]) > 0.94
 
 
 def test_order_forgetting_combining_and_saving_are_exact(model, tmp_path):

@@ -58,7 +58,12 @@ def test_the_held_out_fifth_joins_in_the_last_quarter_of_epochs_of_one_length(pl
 
 def test_an_expert_that_beats_the_other_opinions_gets_more_of_the_answer():
     def share(rate):
-        task, _ = watched(train_epochs=24, optimizer=lambda w: torch.optim.Adam(w, rate))
+        task, _ = watched(
+            train_epochs=24,
+            optimizer=lambda w: torch.optim.Adam(w, rate),
+            selector="subspace",
+            fusion="shared",
+        )
         return task.expert_share
 
     assert share(0.0) < 0.2 < share(0.05)

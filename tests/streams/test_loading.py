@@ -18,22 +18,6 @@ class Batches(SupervisedPlugin):
         self.seen.append([part.tolist() for part in strategy.mbatch])
 
 
-class AvalanchesLoader(SupervisedPlugin):
-    def before_training_exp(self, strategy, **kwargs):
-        strategy.dataloader = Wrapped(strategy.dataloader)
-
-
-class Wrapped:
-    def __init__(self, loader):
-        self.loader = loader
-
-    def __iter__(self):
-        return iter(self.loader)
-
-    def __len__(self):
-        return len(self.loader)
-
-
 class Curriculum(SupervisedPlugin):
     """A transform that does nothing in the first epoch, and counts its calls."""
 
@@ -70,5 +54,7 @@ def batches(transform, *plugins):
     ],
     ids=["none", "later", "fixed", "random", "seldom", "one sample"],
 )
-def test_training_batches_are_avalanches_own(make):
-    assert batches(make()) == batches(make(), AvalanchesLoader())
+def test_training_batches_are_avalanches_own(make, monkeypatch):
+    ours = batches(make())
+    monkeypatch.setattr("tceem_avalanche.strategy.training.batched", lambda loader: loader)
+    assert ours == batches(make())
