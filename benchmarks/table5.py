@@ -51,7 +51,7 @@ CONTROLS = [
     "tceem:features=pixels",
     "replay:features=auto",
     "slda:features=auto",
-    "replay:bytes=48200000",
+    "replay:bytes=35400000",
 ]
 EXTRACTORS = [
     f"tceem:fe-{name}{state}" for name in ("lof", "mahalanobis") for state in (FROZEN, "")
