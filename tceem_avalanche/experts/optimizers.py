@@ -18,7 +18,7 @@ _DIED_AWAY, _CLEARED_EVERY = 1e-30, 100
 def without_denormals[O: Optimizer](optimizer: O) -> O:
     """`optimizer`, which now and then sets the momentum that has all but died away to 0.
 
-    That of a dead unit would end among the denormal numbers, and slow each step several times.
+    That of a dead unit would end among the denormal numbers, which slow many processors down.
     """
     steps = count(1)
 

@@ -48,13 +48,14 @@ class Expert:
 
 @torch.no_grad()
 def tested_on(held_out: Samples, network: nn.Module) -> Tensor | None:
-    """The logits of a `network` that may be in training, and is left as it was."""
+    """The logits of a `network`, which may be in training; None if there are no finite ones."""
+    if not len(held_out):
+        return None
     modes = {module: module.training for module in network.modules()}
-    try:
-        return logits_of(network.eval(), held_out) if len(held_out) else None
-    finally:
-        for module, is_training in modes.items():
-            module.training = is_training
+    logits = logits_of(network.eval(), held_out)
+    for module, is_training in modes.items():
+        module.training = is_training
+    return logits if logits.isfinite().all() else None
 
 
 def adopted(

@@ -69,6 +69,22 @@ def test_an_expert_that_beats_the_other_opinions_gets_more_of_the_answer():
     assert share(0.0) < 0.2 < share(0.05)
 
 
+class Recovering(SupervisedPlugin):
+    """Spoils the expert when it is tested, and then restores it, as early stopping may."""
+
+    def before_training_epoch(self, strategy, **_):
+        bias = strategy.model.learner[-1].bias.data
+        bias.fill_(torch.nan if strategy.clock.train_exp_epochs == 3 else 0)
+
+    def before_training_iteration(self, strategy, **_):
+        strategy.model.learner[-1].bias.data.nan_to_num_()
+
+
+def test_an_expert_that_had_diverged_when_it_was_tested_counts_as_untested():
+    task, _ = watched(Recovering(), train_epochs=4, selector="subspace", fusion="shared")
+    assert task.expert_share is None and task.held_out_accuracy is None
+
+
 class Reversing(SupervisedPlugin):
     def before_training_exp(self, strategy, **_):
         strategy.dataloader = list(strategy.dataloader)[::-1]
