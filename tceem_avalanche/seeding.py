@@ -4,9 +4,14 @@ import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 import torch
+
+#: Where it is set, `seeded` leaves the global generators to another thread, and seeds this one.
+#: Code that may run there draws with ``generator=OWN_GENERATOR.get()``, and gets the same numbers.
+OWN_GENERATOR: ContextVar[torch.Generator | None] = ContextVar("own_generator", default=None)
 
 
 def derive_seed(*parts: object) -> int:
@@ -18,6 +23,10 @@ def derive_seed(*parts: object) -> int:
 def seeded(*parts: object) -> Iterator[None]:
     """Seed torch, NumPy and `random` from `parts`, and put their states back afterwards."""
     seed = derive_seed(*parts)
+    if OWN_GENERATOR.get() is not None:
+        with OWN_GENERATOR.set(torch.Generator().manual_seed(seed)):
+            yield
+        return
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
     mps_state = torch.mps.get_rng_state() if torch.backends.mps.is_available() else None

@@ -134,6 +134,11 @@ class Samples:
         return self if self._whole is None else self._whole[0]
 
     @property
+    def is_in_memory(self) -> bool:
+        """Whether the inputs are a tensor that is used on the CPU."""
+        return isinstance(self._inputs, Tensor) and self.device.type == "cpu"
+
+    @property
     def first(self) -> Tensor:
         """One input, to tell shape and type by."""
         return self.take(torch.tensor([0]))[0]
@@ -295,6 +300,13 @@ class Samples:
         part._whole = None
         return part
 
+    def alone(self) -> Self:
+        """The same samples, for another thread: they share no cache or memo with these."""
+        twin = self.detached()
+        twin._cache, twin._memo = None, {}
+        twin.held_out = None if self.held_out is None else self.held_out.alone()
+        return twin
+
     def at_most(self, count: int) -> Self:
         """About `count` of the samples at the most, in order. Only the large classes lose any."""
         return self if len(self) <= count else self.subset(thinned(self.labels, count))
@@ -306,9 +318,15 @@ class Samples:
         else:
             yield from map(self.subset, torch.arange(len(self)).split(size))
 
+    @property
+    def shares_features(self) -> bool:
+        """Whether the parts that `apart` gives take their features from the `whole`."""
+        holders = self._cache, self._whole, self._unfilled
+        return bool(self._memo) or any(holder is not None for holder in holders)
+
     def apart(self, size: int) -> Iterator[Samples]:
         """Parts of up to `size`, which hold only their own features unless those are known."""
-        if self._memo or any(x is not None for x in (self._cache, self._whole, self._unfilled)):
+        if self.shares_features:
             return self.chunks(size)
         return map(Samples, self.batches(min(size, max(1, 8 * BATCH_VALUES // self.first.numel()))))
 

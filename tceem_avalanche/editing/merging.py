@@ -29,7 +29,7 @@ from tceem_avalanche.experts.modules import (
     reading_floats,
     reads_floats,
 )
-from tceem_avalanche.experts.optimizers import without_denormals
+from tceem_avalanche.experts.optimizers import default_optimizer
 from tceem_avalanche.experts.top_blocks import TopBlocks
 from tceem_avalanche.progress import track
 from tceem_avalanche.seeding import seeded
@@ -227,7 +227,7 @@ def _distil(
     if recipe != "paper" and (layers := input_layers(student)):
         drawn = torch.cat([sketch.sample(4 * _BATCH) for task in tasks for sketch in task.sketches])
         layers[0].suit(drawn, is_table=len(shape) == 1)
-    optimizer = without_denormals(torch.optim.Adam(student.parameters(), lr=1e-3, fused=True))
+    optimizer = default_optimizer(student.parameters())
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
     lessons = [
         _lessons(task, teacher, classes, shape, recipe)

@@ -42,28 +42,27 @@ class Calibration(Component):
         held_out: Sequence[Samples],
         scores: Tensor,
         class_scores: Tensor | None,
-        expert_error: float | None = None,
     ) -> Calibration:
-        """From the scores of the `held_out` parts, by selectors that had not seen them.
-
-        `expert_error` is the expert's on samples that were new to it, if that is known.
-        """
+        """From the scores of the `held_out` parts, by selectors that had not seen them."""
         subjects = sum(len(p) if p.groups is None else len(p.groups.unique()) for p in held_out)
         familiarity = Familiarity.of(Ranks.of(scores, max(subjects, MIN_HELD_OUT)), samples)
         if familiarity.is_tiny:
             familiarity = replace(familiarity, scores=scores.sort().values)
         targets = torch.searchsorted(samples.classes, torch.cat([p.labels for p in held_out]))
-        class_temperature, class_weight, error = 0.0, 1.0, None
+        class_temperature, error = 0.0, None
         if class_scores is not None and (prior := _temperature(class_scores.amax(1))):
             class_temperature = best_temperature([class_scores], [targets], around=prior)
         if class_scores is not None:
             error = int((class_scores.argmax(1) != targets).sum()) / len(targets)
-        if error is not None and expert_error is not None:
-            # Full weight where the selector errs half as often. A few errors prove nothing.
-            wrong = error * len(targets)
-            ratio = (expert_error * len(targets) + _FEW_ERRORS) / (2 * wrong + _FEW_ERRORS)
-            class_weight = min(1.0, max(0.25, ratio))
-        return cls(_temperature(scores), class_temperature, class_weight, error, (familiarity,))
+        return cls(_temperature(scores), class_temperature, 1.0, error, (familiarity,))
+
+    def beside(self, expert_error: float | None, count: int) -> Calibration:
+        """With the weight beside an expert that has this error. `count` samples were held out."""
+        if self.error is None or expert_error is None:
+            return self
+        # Full weight where the selector errs half as often. A few errors prove nothing.
+        ratio = (expert_error * count + _FEW_ERRORS) / (2 * self.error * count + _FEW_ERRORS)
+        return replace(self, class_weight=min(1.0, max(0.25, ratio)))
 
     @classmethod
     def joined(cls, parts: Sequence[Calibration], is_average: bool) -> Calibration:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.features.auto import input_kind
+from tceem_avalanche.seeding import OWN_GENERATOR
 from tceem_avalanche.state import Component
 
 _KNOTS = 100
@@ -75,7 +76,8 @@ class Familiarity(Component):
         size, is_tiny = min(len(samples), _LOOK_ROWS), not ranks or ranks.count < STANDS_ALONE
         if input_kind(samples.shape) == "vector":
             return cls(ranks, is_tiny=is_tiny)
-        own = samples.subset(torch.randperm(len(samples))[:size]).image_statistics
+        order = torch.randperm(len(samples), generator=OWN_GENERATOR.get())
+        own = samples.subset(order[:size]).image_statistics
         gaps, variance = own - own.mean(0), own.var(0, correction=min(1, size - 1))
         look = torch.stack([own.mean(0), variance.sqrt().clamp_min(_LEAST_SPREAD)])
         if size < _LEAST_LOOKS:

@@ -33,6 +33,9 @@ class Prediction:
         """The position of the task that answered: the one with the most weight. (n,)"""
         return self.membership.argmax(1)
 
+    def of_rows(self, rows: slice) -> Prediction:
+        return Prediction(*(getattr(self, field.name)[rows] for field in fields(self)))
+
     @classmethod
     def joined(cls, parts: Sequence[Prediction]) -> Prediction:
         return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))

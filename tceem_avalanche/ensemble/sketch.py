@@ -7,6 +7,7 @@ from tceem_avalanche.data.concealing import LEAST_ROWS, concealed, in_tiny_class
 from tceem_avalanche.data.samples import Samples
 from tceem_avalanche.experts.architectures import Architecture, NoExpert
 from tceem_avalanche.readout.algebra import evened
+from tceem_avalanche.seeding import OWN_GENERATOR
 from tceem_avalanche.selectors.components import principal_components
 from tceem_avalanche.state import Component
 
@@ -61,5 +62,6 @@ def _faceless(images: Samples) -> Tensor:
     subjects = len(rows) if images.groups is None else len(images.groups.unique())
     are_alike = rows.var(0, correction=0).mean() <= _ALIKE**2 * rows.mean(0).var(correction=0)
     if subjects < LEAST_ROWS or are_alike or in_tiny_class(rows, images.labels).any():
-        return rows.mean() + rows.std(correction=0) * torch.randn_like(rows)
+        noise = torch.empty_like(rows).normal_(generator=OWN_GENERATOR.get())
+        return rows.mean() + rows.std(correction=0) * noise
     return rows

@@ -32,13 +32,17 @@ def without_denormals[O: Optimizer](optimizer: O) -> O:
     return optimizer
 
 
+def default_optimizer(parameters: Iterable[nn.Parameter]) -> Optimizer:
+    return without_denormals(torch.optim.Adam(parameters, lr=1e-3, fused=True))
+
+
 def optimizer_for(expert: nn.Module, spec: OptimizerSpec) -> Optimizer | None:
     """A fresh optimizer, or the given one emptied; None if there is nothing to train."""
     parameters = list(expert.parameters())
     if not parameters:
         return None
     if spec is None:
-        return without_denormals(torch.optim.Adam(parameters, lr=1e-3, fused=True))
+        return default_optimizer(parameters)
     if not isinstance(spec, Optimizer):
         return spec(parameters)
     if len(spec.param_groups) > 1:

@@ -1,7 +1,9 @@
 """The one path from an experience to a record. The strategy and `learn` both take it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -15,9 +17,12 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.experts.architectures import Architecture, Trees
 from tceem_avalanche.experts.modules import freeze, ready_to_train
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.learning.adapting import adapters_for
+from tceem_avalanche.learning.ahead import Ahead, is_worth_it
 from tceem_avalanche.learning.experts import Expert, prepared
 from tceem_avalanche.learning.fitting import require_learnable, with_task
+from tceem_avalanche.learning.summary import summary_of
 from tceem_avalanche.learning.tree_loop import boosted
 
 
@@ -31,6 +36,8 @@ class Draft:
     classes : how many the stream has in all, if that is known.
     about : further fields of the record, such as its `origins`.
     """
+
+    _ahead: Ahead | None = None
 
     def __init__(
         self,
@@ -87,8 +94,29 @@ class Draft:
         adapters = adapters_for(self.architecture, self.samples)
         return replace(expert, network=freeze(expert.network), adapters=adapters)
 
+    def summarising(
+        self, network: nn.Module, epochs: int, wants_readout: bool = False
+    ) -> AbstractContextManager[None]:
+        """Train `network` in this block. Where it pays, the summary is taken meanwhile.
+
+        The readout is then derived too, if the caller will soon predict and so `wants_readout`.
+        """
+        has_backbone = self.architecture and self.architecture.features
+        if has_backbone or not is_worth_it(self.base, self.samples, network, epochs):
+            return nullcontext()
+        name, samples = self.base.holder(self.name) or self.name, self.samples.alone()
+        untrained, self._ahead = Expert(network, self.classes, self.architecture), Ahead()
+        summarise = partial(summary_of, self.base, name, samples, untrained, self.seed, self.about)
+        return self._ahead.running(summarise, wants_readout)
+
     def joined(self, expert: Expert) -> TaskSet:
-        return with_task(self.base, self.name, self.samples, expert, self.seed, **self.about)
+        ahead, given = self._ahead, (self.base, self.name, self.samples, expert, self.seed)
+        return with_task(*given, self.about, ahead.summary.result if ahead else None)
+
+    def bring_readout(self, records: TaskSet) -> None:
+        """Give the `joined` records their readout, if it has been derived already."""
+        if self._ahead and self._ahead.readout and (parts := derived(records)).has_readout:
+            parts.readout = self._ahead.readout.result()
 
     def capped(self, records: TaskSet, max_experts: int | None) -> TaskSet:
         own = None if self.architecture else self.factory

@@ -50,6 +50,6 @@ def fit_fallback(
     if is_needed and expert.tested is None:
         # The expert has trained on these, so a second one must confirm it.
         is_needed = bool(expert.retrain and beats(Expert(expert.retrain(rest), rest.classes)))
-    own = fit_selector(replace(records, routing=PerTask(Activations())), view, None)
+    own = fit_selector(replace(records, routing=PerTask(Activations())), view)
     assert own.fitted.in_domain is not None
     return Fallback(own.fitted.in_domain, own.calibration, is_needed)

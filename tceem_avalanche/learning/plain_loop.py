@@ -15,7 +15,8 @@ def trained_in_plain_loop(draft: Draft, given: Training) -> Expert:
     loop = Loop(network, draft.classes, training.make_optimizer, training.batch, objective)
     epochs = training.epochs_for(len(samples))
     late = late_epochs(epochs)
-    loop.run(rest, epochs - late)
-    tested = tested_on(held_out, network)
+    with draft.summarising(network, epochs - late):
+        loop.run(rest, epochs - late)
+        tested = tested_on(held_out, network)
     loop.run(samples if late else held_out, late or 1)
     return Expert(network, draft.classes, draft.architecture, tested)

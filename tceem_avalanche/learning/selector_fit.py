@@ -26,12 +26,13 @@ class SelectorFit(NamedTuple):
     fitted: Fitted
     trial: Fitted
     calibration: Calibration
+    #: How many samples that rests on.
+    held_out: int
 
 
 def fit_selector(
     records: TaskSet,
     samples: View,
-    expert_error: float | None,
     backbones: Sequence[AdaptedBackbone] = (),
 ) -> SelectorFit:
     """The selector with this task, calibrated by copies of it that have not seen a part.
@@ -55,7 +56,7 @@ def fit_selector(
     if sum(map(len, parts)) < MIN_HELD_OUT:  # too few, but a faulty selector must still fail here
         routing.newest(fitted, records.tasks, samples.unlabelled(), len(classes))
         untested = Calibration(familiarities=(Familiarity.of(None, samples),))
-        return SelectorFit(fitted, first, untested)
+        return SelectorFit(fitted, first, untested, 0)
     if backbones:
         # A set's mean lies between no adapters and a task's own, so allow for the lower scores.
         seen = seen_through(backbones, parts[0].unlabelled())
@@ -64,8 +65,8 @@ def fit_selector(
         fall += max(0.0, _lowest_quarter(found[0].tasks[:, 0]) - _lowest_quarter(adapted))
     scores = torch.cat([part.tasks[:, 0] for part in found]) - fall
     by_class = torch.cat([p.classes[0] for p in found if p.classes]) if found[0].classes else None
-    calibration = Calibration.fit(samples, parts, scores, by_class, expert_error)
-    return SelectorFit(fitted, first, calibration)
+    calibration = Calibration.fit(samples, parts, scores, by_class)
+    return SelectorFit(fitted, first, calibration, len(scores))
 
 
 def _lowest_quarter(scores: Tensor) -> float:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from tceem_avalanche.ensemble.routing import Fitted
 from tceem_avalanche.ensemble.task import Task
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.inference.batch import Batch
@@ -13,7 +12,7 @@ from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.inference.mean import heard
 from tceem_avalanche.inference.predicting import answered
 from tceem_avalanche.learning.folds import first_fold
-from tceem_avalanche.readout import Statistics
+from tceem_avalanche.learning.summary import Summary
 from tceem_avalanche.selectors.score_maps import best_temperature
 from tceem_avalanche.selectors.view import View
 
@@ -33,24 +32,21 @@ class _Tested(Batch):
         return {0: self.logits * wanted}
 
 
-def measured(records: TaskSet, task: Task, samples: View, logits: Tensor, trial: Fitted) -> Task:
+def measured(summary: Summary, task: Task, samples: View, logits: Tensor) -> Task:
     """`task` with its held-out figures, from a twin that has not seen the first fold.
 
     The twin answers alone, so the figures depend on no other task. `logits` are its expert's for
-    that fold, and `trial` is its selector.
+    that fold.
     """
-    (rest, held_out), logits = first_fold(samples), logits[:, : len(task.classes)]
-    twin = replace(task, in_domain=trial.in_domain)
-    if task.statistics and rest is not samples:
-        name, columns, _ = task.statistics[0]
-        kept = Statistics(rest.features, rest.labels, rest.groups)
-        twin = replace(twin, statistics=((name, columns, kept),))
+    held_out, logits = first_fold(samples)[1], logits[:, : len(task.classes)]
+    records, twin = summary.records, replace(task, in_domain=summary.selector.trial.in_domain)
     alone = replace(records, tasks=(twin,))
     # A pooled selector holds other tasks too, and tuned features have seen the held-out samples.
     is_tuned = task.extractor is not None and not records.features.is_fixed
     if is_tuned or not records.routing.per_task:
         found = task.classes[logits.argmax(1)]
     elif (parts := derived(alone)).has_readout:
+        parts.readout = summary.trial_readout
         batch = _Tested(alone, held_out, logits)
         others, experts, usual = heard(batch, torch.ones_like(batch.scores))
         targets = torch.searchsorted(parts.classes, held_out.labels.contiguous())

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tceem_avalanche.devices import product
+from tceem_avalanche.seeding import OWN_GENERATOR
 
 
 class Components(NamedTuple):
@@ -20,7 +21,8 @@ def principal_components(rows: Tensor, rank: int) -> Components:
     centred = rows - mean
     rank = min(rank, len(rows) - 1, rows.shape[1])
     # Power iteration from random mixes of the rows. Only the short side is made orthonormal.
-    along = torch.randn(len(rows), min(rank + 20, *rows.shape)).to(rows)
+    width = min(rank + 20, *rows.shape)
+    along = torch.randn(len(rows), width, generator=OWN_GENERATOR.get()).to(rows)
     for _ in range(3):
         basis = torch.linalg.qr(product(along.T, centred).T).Q
         along = product(centred, basis)

@@ -17,47 +17,15 @@ from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.modules import Head
 from tceem_avalanche.inference import predicting
+from tceem_avalanche.inference.built_in import is_built_in
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.seeding import seeded
+from tceem_avalanche.strategy.cursor import Cursor
 from tceem_avalanche.strategy.in_training import InTraining
-from tceem_avalanche.strategy.plugin_rules import steers_training
-from tceem_avalanche.streams.loading import batched, source_of
+from tceem_avalanche.strategy.plugin_rules import acts_between_test_batches, steers_training
+from tceem_avalanche.streams.loading import batched
 from tceem_avalanche.streams.naming import require_same_classes, stream_classes, task_of
 from tceem_avalanche.streams.reading import class_numbers
-
-
-class _Cursor:
-    """Knows which rows of `dataset` the current batch is. `dataset` is None if that is unknown."""
-
-    def __init__(
-        self,
-        dataset: Any,
-        device: torch.device,
-        cache: Cache,
-        answers: KeptAnswers,
-        on_features: bool,
-    ) -> None:
-        # In inference mode, tensors do not record that they were changed.
-        source = None if torch.is_inference_mode_enabled() else source_of(dataset)
-        self._whole = None if source is None else source.samples(device, cache).unlabelled()
-        if source is not None and self._whole is not None:
-            # Empty cells are filled batch by batch, and differently after each experience.
-            has_gaps = isinstance(source.inputs, Tensor) and bool(source.inputs.sum().isnan())
-            self._whole.answers = answers if cache.is_sealed and not has_gaps else None
-        #: Whether the batches leave the inputs out. Files are then read only for new features.
-        self.is_blind = self._whole is not None and cache.is_sealed and on_features
-        self._batch, self._version, self._start = torch.zeros(0), 0, 0
-
-    def advance(self, batch: Tensor) -> None:
-        if self._whole is not None:
-            self._start += len(self._batch)
-            self._batch, self._version = batch, batch._version
-
-    def samples(self, batch: Tensor) -> Samples | Tensor:
-        """`batch`, joined to its test set's kept features unless a plugin has changed it."""
-        if self._whole is None or batch is not self._batch or batch._version != self._version:
-            return batch
-        rows = torch.arange(self._start, self._start + len(batch))
-        return self._whole.subset(rows, None if self.is_blind else batch)
 
 
 def _left_out(source: Source) -> Tensor:
@@ -83,10 +51,14 @@ class Answering(SupervisedTemplate):
         self.latest_task: str | None = None
         self.mb_samples: Samples | None = None
         self.mb_prediction: Prediction | None = None
-        self._cursor: _Cursor | None = None
+        self._cursor: Cursor | None = None
         self._in_order: Any = None
+        self._looks_ahead = False
+        #: Whether there has been an evaluation since the last expert began its training.
+        self.has_evaluated = False
 
     def eval(self, exp_list: Any, **kwargs: Any) -> dict[str, Any]:
+        self.has_evaluated = True
         try:
             with seeded(self.seed, "evaluation"):  # so that evaluating never alters training
                 return super().eval(exp_list, **kwargs)
@@ -106,7 +78,10 @@ class Answering(SupervisedTemplate):
         in_order = self.adapted_dataset if self.dataloader is self._in_order else None
         tasks = self.answering.tasks if self.answering else ()
         on_features = bool(tasks) and all(isinstance(task.expert, Head) for task in tasks)
-        self._cursor = _Cursor(in_order, self.device, self._cache, self._answers, on_features)
+        self._cursor = Cursor(in_order, self.device, self._cache, self._answers, on_features)
+        self._looks_ahead = False
+        if self.answering and tasks and not acts_between_test_batches(self):
+            self._looks_ahead = is_built_in(derived(self.answering))
         self._test_classes = 1 + max(stream_classes(self.experience), default=0)
         self.dataloader = batched(self.dataloader, _left_out if self._cursor.is_blind else None)
         super()._eval_exp(**kwargs)
@@ -131,7 +106,14 @@ class Answering(SupervisedTemplate):
             return torch.zeros(len(self.mb_x), self._width(1), device=self.device).log_softmax(1)
         inputs = self._cursor.samples(self.mb_x) if self._cursor else self.mb_x
         self.mb_samples = as_samples(records, inputs, self.device)
-        self.mb_prediction = predicting.predict(records, self.mb_samples, true_task=self.true_task)
+
+        def predict(samples: Samples) -> Prediction:
+            samples = as_samples(records, samples, self.device)
+            return predicting.predict(records, samples, true_task=self.true_task)
+
+        if self._cursor and self._looks_ahead:
+            self.mb_prediction = self._cursor.looking_ahead(self.mb_x, predict)
+        self.mb_prediction = self.mb_prediction or predict(self.mb_samples)
         log_probs = self.mb_prediction.log_probs
         known = torch.arange(log_probs.shape[1], device=self.device)
         return without_never(spread(log_probs, known, self._width(len(known))))

@@ -1,5 +1,6 @@
 """A task while its expert is in Avalanche's loop."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.experts.first_pass import FirstPass
 from tceem_avalanche.learning.draft import Draft
 from tceem_avalanche.learning.experts import Expert
+from tceem_avalanche.learning.folds import late_epochs
 from tceem_avalanche.strategy.late_join import LateJoin
 
 
@@ -30,11 +32,29 @@ class InTraining(Draft):
     logits: Tensor | None = None
     expert: Expert | None = None
     _preview: TaskSet | None = None
+    _sharing: ExitStack
+    _epochs_to_share = 0
 
     @property
     def width(self) -> int:
         """The columns that its classes and the earlier tasks' need."""
         return max(self.base.num_classes, int(self.classes[-1]) + 1)
+
+    def sharing_early_epochs(
+        self, learner: nn.Module, epochs: int, wants_readout: bool
+    ) -> ExitStack:
+        """As `summarising`, but it ends with the early epochs.
+
+        The expert gets its threads back at a fixed step, since their number affects its rounding.
+        """
+        self._sharing, self._epochs_to_share = ExitStack(), epochs - late_epochs(epochs)
+        self._sharing.enter_context(self.summarising(learner, self._epochs_to_share, wants_readout))
+        return self._sharing
+
+    def end_epoch(self) -> None:
+        self._epochs_to_share -= 1
+        if self._epochs_to_share == 0:
+            self._sharing.close()
 
     def preview(self, learner: nn.Module) -> TaskSet:
         """The model as it would be if training ended now. The selector is fitted for it once."""

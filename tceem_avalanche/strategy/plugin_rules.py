@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from avalanche.core import SupervisedPlugin
 from avalanche.training import plugins as known
 
 from tceem_avalanche.errors import TceemError
@@ -47,6 +48,20 @@ def steers_training(strategy: Any, stream: str) -> bool:
         elif isinstance(plugin, known.LRSchedulerPlugin) and plugin.metric == "val_loss":
             return True
     return False
+
+
+def acts_between_test_batches(strategy: Any) -> bool:
+    """Whether a plugin is called for each test batch, and so could change the model meanwhile."""
+    own = strategy.evaluator, strategy.clock
+    calls = [
+        f"{when}_eval_{what}" for when in ("before", "after") for what in ("iteration", "forward")
+    ]
+    return any(
+        getattr(type(plugin), call, None) not in (None, getattr(SupervisedPlugin, call))
+        for plugin in strategy.plugins
+        if plugin not in own
+        for call in calls
+    )
 
 
 def restart_early_stopping(strategy: Any) -> None:

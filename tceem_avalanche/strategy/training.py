@@ -236,7 +236,11 @@ class TaskConditionedEnsemble(Answering):
             self.draft.expert = self._train_expert(self.draft, eval_streams, **kwargs)
 
     def _train_expert(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
-        return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs))
+        assert self.model.learner is not None
+        # Whoever evaluated the last model will probably evaluate this one.
+        wants_readout, self.has_evaluated = self.has_evaluated and not self.max_experts, False
+        with draft.sharing_early_epochs(self.model.learner, self.train_epochs, wants_readout):
+            return draft.train(partial(self._run_loop, draft, eval_streams, **kwargs))
 
     def _run_loop(self, draft: InTraining, eval_streams: Any, **kwargs: Any) -> Expert:
         trained: list[Any] = []
@@ -278,6 +282,8 @@ class TaskConditionedEnsemble(Answering):
             self.dataloader = late_join.next_loader(loader, self.model.learner)
         super().training_epoch(**kwargs)
         self.dataloader = loader
+        if self.draft is not None:
+            self.draft.end_epoch()
 
     def _retrained(self, outputs: int, samples: Samples) -> nn.Module:
         """A trial expert, trained alike but out of the plugins' sight."""
@@ -312,6 +318,7 @@ class TaskConditionedEnsemble(Answering):
             records = draft.capped(self._joined(draft), self.max_experts)
             experience = origin_of(self.experience) or self.experience
             self.model.records = naming.described_by(experience, records)
+            draft.bring_readout(self.model.records)
         if (gathered := self._gathered) is not None:
             self._gathered = (
                 None if gathered.is_whole else replace(gathered, latest=self.model.records)

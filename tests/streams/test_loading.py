@@ -35,8 +35,8 @@ class Curriculum(SupervisedPlugin):
         self.shift += self.step
 
 
-def batches(transform, *plugins):
-    watchers = [Batches(), *plugins, *[transform] * isinstance(transform, SupervisedPlugin)]
+def batches(transform):
+    watchers = [Batches(), *[transform] * isinstance(transform, SupervisedPlugin)]
     benchmark = foreign_benchmark(STREAM, train_transform=transform)
     strategy(plugins=watchers, train_epochs=6).train(benchmark.train_stream)
     return watchers[0].seen
