@@ -1,6 +1,7 @@
 import gc
 import os
 import sys
+from functools import cache
 from importlib import invalidate_caches
 
 # Before torch loads: a thread that spins while it waits would starve the other test process.
@@ -29,6 +30,15 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True, scope="session")
 def _own_feature_cache(tmp_path_factory):
     os.environ["TCEEM_CACHE_DIR"] = str(tmp_path_factory.mktemp("features"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _operators_listed_once():
+    """torch's exporter would list all operators anew some thirty times for each export."""
+    from torch._export import utils
+
+    if lister := getattr(utils, "_materialize_cpp_cia_ops", None):
+        utils._materialize_cpp_cia_ops = cache(lister)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -159,6 +160,7 @@ def _hardware(device: str) -> dict[str, Any]:
     }
 
 
+@cache
 def versions() -> dict[str, str]:
     names = (
         "tceem-avalanche",

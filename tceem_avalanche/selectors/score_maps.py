@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from tceem_avalanche.state import Component
 
@@ -70,6 +69,9 @@ def best_temperature(
     cost = 2 * exponents.square()
     shares = 1 if weights is None else weights / weights.mean()
     for scores, classes in zip(logits, targets, strict=True):
-        losses = (F.cross_entropy(scores / one, classes, reduction="none") for one in temperatures)
-        cost += torch.stack([(shares * loss).sum() for loss in losses])
+        # As many temperatures at once as stay in the processor's cache.
+        parts = temperatures[:, None, None].split(max(1, 2**16 // max(1, scores.numel())))
+        rows = torch.arange(len(scores), device=scores.device)
+        logs = torch.cat([(scores / part).log_softmax(2)[:, rows, classes] for part in parts])
+        cost -= (shares * logs).sum(1)
     return float(temperatures[cost.argmin()])

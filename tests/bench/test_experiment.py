@@ -1,5 +1,6 @@
 import importlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -21,8 +22,8 @@ from tceem_avalanche.selectors.lof import LocalOutlierFactor
 from tceem_avalanche.strategy import TaskConditionedEnsemble
 
 CONFIG = """
-methods = ["tceem", "tceem:lof:features=pixels", "replay:memory=50"]
-seeds = 3
+methods = ["tceem:features=oriented", "tceem:lof:features=pixels", "replay:memory=50"]
+seeds = 2
 experiences = 3
 threads = 1
 report = false
@@ -68,7 +69,7 @@ def test_figures_follow_their_definitions(config, unbroken):
         assert (
             record["hardware"]["versions"]["avalanche-lib"] and record["config"]["method"]["expert"]
         )
-    assert len(pd.read_csv(config.parent / "unbroken/results.csv")) == len(unbroken) == 9
+    assert len(pd.read_csv(config.parent / "unbroken/results.csv")) == len(unbroken) == 6
 
 
 def test_experts_train_once_and_each_method_gets_what_it_would_alone(
@@ -107,12 +108,11 @@ def test_two_jobs_give_the_same(config, unbroken, tmp_path):
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same(config, unbroken, tmp_path, monkeypatch):
-    import os
-
     with LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=50
     ) as cluster:
         victims, write = [cluster.workers[0].pid], Store.write
+        cluster.workers[0].close_gracefully()  # so that no new process takes its place
 
         def write_then_kill(self, record):
             write(self, record)

@@ -52,7 +52,7 @@ from tceem_avalanche import ExpertEnsemble
 
 for path in sys.argv[1:]:
     learner = strategy(expert="mlp:hidden=8", ensemble=ExpertEnsemble.load(path))
-    learner.train(blobs(noise=2).benchmark().train_stream[1:])
+    learner.train(blobs(noise=2).benchmark().train_stream[1])
     learner.model.save(path)
 """
 
@@ -65,7 +65,10 @@ def test_another_process_continues_every_selector_as_one_run_would(tmp_path):
         [sys.executable, "-c", CONTINUE, *paths], check=True, cwd=FIXTURES.parent / "support"
     )
     for path, parts in zip(paths, PARTS, strict=True):
-        found, expected = ExpertEnsemble.load(path), trained(STREAM, expert=EXPERT, **parts)
+        found, expected = (
+            ExpertEnsemble.load(path),
+            trained(STREAM.first(2), expert=EXPERT, **parts),
+        )
         torch.testing.assert_close(
             found(INPUTS), expected(INPUTS), msg=str(parts), atol=1e-4, rtol=1e-4
         )

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 
 from tceem_avalanche import ExpertEnsemble, defaults, learn
 from tceem_avalanche.features.oriented import SecondOrder
-from tceem_avalanche.learning import fitting
+from tceem_avalanche.learning import summary
 from tceem_avalanche.learning.trial import expert_share
 from tceem_avalanche.selectors.ncm import NearestClassMean
 
@@ -57,7 +57,7 @@ def test_a_domain_fits_its_selector_once_and_once_for_each_fold(monkeypatch):
 
 
 def test_of_large_classes_only_a_part_passes_the_features(monkeypatch):
-    monkeypatch.setattr(fitting, "_FITTED_ONCE", 500)
+    monkeypatch.setattr(summary, "_FITTED_ONCE", 500)
     monkeypatch.setattr(defaults, "CLASS_ROWS", 150)
     rows, describe = [], SecondOrder.__call__
     monkeypatch.setattr(SecondOrder, "__call__", lambda f, x: rows.append(len(x)) or describe(f, x))
