@@ -76,10 +76,9 @@ def column_drift(
     each = level / comparisons
     for spec in records.preprocessing["columns"]:
         if spec["kind"] == CATEGORY:
-            bits = range(start, start + CATEGORY_WIDTH)
-            bit = min(
-                bits, key=lambda b: (means.p_value[b], -np.nan_to_num(abs(means.deviations[b])))
-            )
+            bits = slice(start, start + CATEGORY_WIDTH)
+            sizes = np.nan_to_num(np.abs(means.deviations[bits]))
+            bit = start + int(np.lexsort((-sizes, means.p_value[bits]))[0])
             own = _column(spec["name"], means, bit, each)
             size = own["deviations"] and abs(own["deviations"])  # a hash's sign means nothing
             own.update({"measure": "categories", "learned": None, "now": None, "deviations": size})
