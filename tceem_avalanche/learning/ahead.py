@@ -39,23 +39,23 @@ class Ahead:
     """A summary that is under way, and then the readout of the set that has its record."""
 
     summary: Future[Summary]
-    readout: Future[Readout | None] | None = None
+    readout: Future[Readout | None] | None
 
     @contextmanager
-    def running(self, summarise: Callable[[], Summary], wants_readout: bool) -> Iterator[None]:
+    def running(
+        self, summarise: Callable[[], Summary], is_tested: bool, wants_readout: bool
+    ) -> Iterator[None]:
         """All is done when the block ends. An error is raised where a result is asked for."""
         with second_thread() as executor:
             executor.submit(OWN_GENERATOR.set, torch.Generator())
             self.summary = executor.submit(summarise)
-            if wants_readout:
-                self.readout = executor.submit(self._derive)
-            trial = executor.submit(self._trial)
+            self.readout = executor.submit(self._derive) if wants_readout else None
+            trial = executor.submit(self._trial) if is_tested else None
             yield
             # This thread has nothing to do now, so it takes over what the other has not begun.
-            if self.summary.exception() is None:
-                self._trial() if trial.cancel() else trial.result()
-                if self.readout:
-                    self.readout.exception()
+            if self.summary.exception() is None and trial and trial.cancel():
+                self._trial()
+            executor.shutdown()
 
     def _derive(self) -> Readout | None:
         summary = self.summary.result()

@@ -95,11 +95,12 @@ class Draft:
         return replace(expert, network=freeze(expert.network), adapters=adapters)
 
     def summarising(
-        self, network: nn.Module, epochs: int, wants_readout: bool = False
+        self, network: nn.Module, epochs: int, is_tested: bool = True, wants_readout: bool = False
     ) -> AbstractContextManager[None]:
         """Train `network` in this block. Where it pays, the summary is taken meanwhile.
 
-        The readout is then derived too, if the caller will soon predict and so `wants_readout`.
+        So is the readout that measures an expert which `is_tested`, and that of the whole set if
+        the caller will soon predict and so `wants_readout`.
         """
         has_backbone = self.architecture and self.architecture.features
         if has_backbone or not is_worth_it(self.base, self.samples, network, epochs):
@@ -107,7 +108,7 @@ class Draft:
         name, samples = self.base.holder(self.name) or self.name, self.samples.alone()
         untrained, self._ahead = Expert(network, self.classes, self.architecture), Ahead()
         summarise = partial(summary_of, self.base, name, samples, untrained, self.seed, self.about)
-        return self._ahead.running(summarise, wants_readout)
+        return self._ahead.running(summarise, is_tested, wants_readout)
 
     def joined(self, expert: Expert) -> TaskSet:
         ahead, given = self._ahead, (self.base, self.name, self.samples, expert, self.seed)

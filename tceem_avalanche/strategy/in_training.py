@@ -48,7 +48,9 @@ class InTraining(Draft):
         The expert gets its threads back at a fixed step, since their number affects its rounding.
         """
         self._sharing, self._epochs_to_share = ExitStack(), epochs - late_epochs(epochs)
-        self._sharing.enter_context(self.summarising(learner, self._epochs_to_share, wants_readout))
+        # A single epoch has no early part, after which the expert could be tested.
+        summarising = self.summarising(learner, self._epochs_to_share, epochs > 1, wants_readout)
+        self._sharing.enter_context(summarising)
         return self._sharing
 
     def end_epoch(self) -> None:
