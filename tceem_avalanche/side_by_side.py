@@ -1,10 +1,9 @@
 """A second thread, for work whose operations are too small to share among the cores."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import batched
 
 import torch
 
@@ -35,13 +34,3 @@ def second_thread() -> Iterator[Executor]:
             executor.shutdown(cancel_futures=True)
         finally:
             torch.set_num_threads(threads)
-
-
-def in_pairs[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`function` of each item, two at a time."""
-    results = []
-    with second_thread() as executor:
-        for first, *others in batched(items, 2, strict=False):
-            coming = executor.map(function, others)
-            results += [function(first), *coming]
-    return results

@@ -34,9 +34,8 @@ class KeptAnswers:
         """`found` tells what room all answers take. A faulty one goes on to the caller's checks."""
         is_sound = found is not None and found.shape[:1] == rows.shape
         if is_sound and size * found[0].nbytes <= self._room:
-            empty = torch.zeros(size, dtype=torch.bool), found.new_empty(size, *found.shape[1:])
-            # A second thread may have asked about other rows meanwhile.
-            known, values = kept = self._kept.setdefault(question, empty)
-            self._room -= values.nbytes * (kept is empty)
-            values[rows], known[rows] = found, True
+            values = found.new_empty(size, *found.shape[1:])
+            values[rows] = found
+            self._room -= values.nbytes
+            self._kept[question] = torch.isin(torch.arange(size), rows), values
         return found

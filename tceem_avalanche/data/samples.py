@@ -318,15 +318,9 @@ class Samples:
         else:
             yield from map(self.subset, torch.arange(len(self)).split(size))
 
-    @property
-    def shares_features(self) -> bool:
-        """Whether the parts that `apart` gives take their features from the `whole`."""
-        holders = self._cache, self._whole, self._unfilled
-        return bool(self._memo) or any(holder is not None for holder in holders)
-
     def apart(self, size: int) -> Iterator[Samples]:
         """Parts of up to `size`, which hold only their own features unless those are known."""
-        if self.shares_features:
+        if self._memo or any(x is not None for x in (self._cache, self._whole, self._unfilled)):
             return self.chunks(size)
         return map(Samples, self.batches(min(size, max(1, 8 * BATCH_VALUES // self.first.numel()))))
 

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tceem_avalanche.data.samples import CHUNK, Samples
 from tceem_avalanche.devices import product
 from tceem_avalanche.features.base import Features, as_images
-from tceem_avalanche.side_by_side import can_split, in_pairs
 
 _SIDE = 28
 _TONE_WEIGHT = 0.2
@@ -32,12 +30,6 @@ class Oriented(Features):
         responses = F.conv2d(_framed(images.mean(1, keepdim=True)), _constants(images.device).edges)
         edges = responses.relu_().permute(0, 2, 3, 1)
         return torch.cat([self._describe(edges), _tone(images)], 1)
-
-    def read(self, samples: Samples) -> Tensor:
-        is_built_in = type(self).__module__ == __name__
-        if not (is_built_in and can_split() and samples.is_in_memory and len(samples) > CHUNK):
-            return super().read(samples)
-        return torch.cat(in_pairs(super().read, samples.chunks(CHUNK // 2)))
 
     def _describe(self, edges: Tensor) -> Tensor:
         return _compressed(_pooled(edges, _constants(edges.device).grid))

@@ -9,7 +9,7 @@ from tceem_avalanche.inference.derived import DerivedParts
 from tceem_avalanche.selectors.auto import AutoSelector
 from tceem_avalanche.selectors.subspace import Subspace
 
-#: These keep nothing between calls, and read no expert. A backbone uses all cores by itself.
+#: These keep nothing between calls, and read no expert. They are quick beside a backbone.
 FEATURES, SELECTORS = (Pixels, Oriented, SecondOrder), (AutoSelector, Subspace)
 
 

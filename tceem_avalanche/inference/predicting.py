@@ -13,11 +13,9 @@ from tceem_avalanche.ensemble.prediction import Prediction
 from tceem_avalanche.ensemble.task_set import TaskSet
 from tceem_avalanche.errors import TceemError
 from tceem_avalanche.inference.batch import Batch
-from tceem_avalanche.inference.built_in import is_built_in
-from tceem_avalanche.inference.derived import DerivedParts, derived
+from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.inference.mean import mean_answer, routed
 from tceem_avalanche.inference.rules import Answer, fused
-from tceem_avalanche.side_by_side import can_split, in_pairs
 
 #: The rows in one batch. Among many tasks, long batches are faster.
 _LEAST_ROWS, _MOST_ROWS = 256, 2048
@@ -38,12 +36,9 @@ def predict(
     # Fusion holds a number for each task and class, and a dozen or so for each class alone.
     values = max(samples.first.numel(), max(len(parts.tasks), 16) * len(parts.classes))
     rows = min(_MOST_ROWS, max(_LEAST_ROWS, BATCH_VALUES // values))
-    samples = samples.unlabelled()
-    if groups is None and len(samples) >= 2 * _LEAST_ROWS and _may_split(parts, samples):
-        return _in_two_threads(records, parts, samples, rows)
 
     def batches() -> Iterator[Batch]:
-        for part in samples.apart(rows):
+        for part in samples.unlabelled().apart(rows):
             yield Batch(records, parts, part, true_task, shortlisted=groups is None)
 
     summed: Iterable[Tensor | None] = repeat(None)
@@ -51,22 +46,6 @@ def predict(
         scores = [batch.task_scores for batch in batches()]
         summed = _group_sums(torch.cat(scores), groups).split(list(map(len, scores)))
     return Prediction.joined(list(map(answered, batches(), summed, strict=False)))
-
-
-def _may_split(parts: DerivedParts, samples: Samples) -> bool:
-    return can_split() and samples.device.type == "cpu" and is_built_in(parts)
-
-
-def _in_two_threads(
-    records: TaskSet, parts: DerivedParts, samples: Samples, rows: int
-) -> Prediction:
-    """In an even number of batches of up to `rows`. What the two share is worked out first."""
-    readout, extractor = parts.readout, parts.tasks[0].extractor
-    if readout and extractor and samples.shares_features:
-        samples.whole.features_of(extractor)
-    size = math.ceil(len(samples) / (2 * math.ceil(len(samples) / (2 * rows))))
-    found = in_pairs(lambda part: answered(Batch(records, parts, part)), samples.apart(size))
-    return Prediction.joined(found)
 
 
 def answered(batch: Batch, group_scores: Tensor | None = None) -> Prediction:

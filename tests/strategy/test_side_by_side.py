@@ -17,7 +17,6 @@ from tceem_avalanche.evaluation.quiet import quiet_evaluator
 from tceem_avalanche.inference.derived import derived
 from tceem_avalanche.learning import draft
 from tceem_avalanche.selectors.subspace import Subspace
-from tceem_avalanche.side_by_side import in_pairs
 from tceem_avalanche.streams.stream import Stream
 from tests.support.toys import blobs, inputs_of, outputs, strategy, trained
 
@@ -103,9 +102,7 @@ def test_a_summary_beside_the_training_changes_no_number(make, summarisers):
         assert one.expert_share == pytest.approx(other.expert_share, abs=1e-4)
         assert one.held_out_accuracy == other.held_out_accuracy
     inputs = inputs_of(stream.test)
-    with torch.inference_mode():
-        found = paired.predict(inputs.clone())
-    assert_same(on_one_thread(lambda: alone.predict(inputs)), found, 2e-3)
+    assert_same(alone.predict(inputs), paired.predict(inputs), 2e-3)
 
 
 def test_a_table_with_empty_cells_is_learned_and_predicted_alike(summarisers):
@@ -126,7 +123,7 @@ def test_a_table_with_empty_cells_is_learned_and_predicted_alike(summarisers):
     assert len(summarisers) == 1
 
 
-def test_a_users_selector_and_hooks_stay_in_their_thread():
+def test_a_users_selector_stays_in_their_thread():
     threads = set()
 
     class Own(Subspace):
@@ -140,10 +137,6 @@ def test_a_users_selector_and_hooks_stay_in_their_thread():
 
     stream = blobs(2, size=300)
     trained(stream, selector=Own(), train_epochs=1).predict(inputs_of(stream.test))
-    model = trained(stream, train_epochs=1)
-    for expert in model.experts:
-        expert[0].register_forward_hook(lambda *_: threads.add(threading.current_thread()))
-    model.predict(inputs_of(stream.test))
     assert threads == {threading.main_thread()}
 
 
@@ -209,6 +202,9 @@ def test_a_plugin_that_changes_an_expert_between_batches_is_obeyed():
     assert (plain[30:].exp() - flipped[30:].exp()).abs().amax(1).min() > 1e-3
 
 
-@pytest.mark.parametrize("count", range(6))
-def test_pairs_keep_their_order(count):
-    assert in_pairs(str, range(count)) == [str(number) for number in range(count)]
+def test_a_hook_on_an_expert_sees_one_test_batch_at_a_time():
+    benchmark, learner, sizes = blobs(1).benchmark(), strategy(eval_mb_size=20), []
+    learner.train(benchmark.train_stream)
+    learner.model.experts[0].register_forward_hook(lambda *given: sizes.append(len(given[-1])))
+    learner.eval(benchmark.test_stream)
+    assert sizes == [20, 20, 20]
