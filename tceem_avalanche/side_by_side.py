@@ -10,7 +10,7 @@ import torch
 
 def can_split() -> bool:
     """Whether `second_thread` may be used. A program's other threads are parallel already."""
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+    if torch.is_autocast_enabled("cpu"):
         return False
     return torch.get_num_threads() > 1 and threading.current_thread() is threading.main_thread()
 

@@ -1,5 +1,6 @@
 """The half of the strategy that answers Avalanche's test batches."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -106,13 +107,11 @@ class Answering(SupervisedTemplate):
             return torch.zeros(len(self.mb_x), self._width(1), device=self.device).log_softmax(1)
         inputs = self._cursor.samples(self.mb_x) if self._cursor else self.mb_x
         self.mb_samples = as_samples(records, inputs, self.device)
-
-        def predict(samples: Samples) -> Prediction:
-            samples = as_samples(records, samples, self.device)
-            return predicting.predict(records, samples, true_task=self.true_task)
-
+        predict = partial(predicting.predict, records, true_task=self.true_task)
         if self._cursor and self._looks_ahead:
-            self.mb_prediction = self._cursor.looking_ahead(self.mb_x, predict)
+            self.mb_prediction = self._cursor.looking_ahead(
+                self.mb_x, lambda rows: predict(as_samples(records, rows, self.device))
+            )
         self.mb_prediction = self.mb_prediction or predict(self.mb_samples)
         log_probs = self.mb_prediction.log_probs
         known = torch.arange(log_probs.shape[1], device=self.device)
